@@ -1,0 +1,1 @@
+"""Rewrites that take a graph and return another that computes the same."""
