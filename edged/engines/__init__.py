@@ -1,0 +1,1 @@
+"""What runs a graph: the contract, the registry and one module or package per engine."""
