@@ -66,7 +66,7 @@ def _fields(table: str) -> dict[str, str]:
 def read_options(table: str, buffer: Any, position: int) -> dict[str, Any]:
     stored = getattr(tflite, table)()
     stored.Init(buffer, position)
-    options = {}
+    options: dict[str, Any] = {}
     for name, spelling in _fields(table).items():
         if hasattr(stored, f"{spelling}AsNumpy"):
             options[name] = vector(getattr(stored, f"{spelling}AsNumpy")())
