@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -98,6 +98,14 @@ def write_table(builder: flatbuffers.Builder, table: str, **fields: Any) -> int:
         if value is not None:
             functions[f"{table}Add{spelling}"](builder, value)
     return functions[f"{table}End"](builder)
+
+
+def write_offsets(builder: flatbuffers.Builder, offsets: Sequence[int]) -> int:
+    """Write a vector of tables that are already written."""
+    builder.StartVector(4, len(offsets), 4)
+    for offset in reversed(offsets):
+        builder.PrependUOffsetTRelative(offset)
+    return int(builder.EndVector())
 
 
 @cache

@@ -142,10 +142,7 @@ class _Writer:
         return schema.write_table(self._builder, table, **fields | strings)
 
     def _tables(self, offsets: Sequence[int]) -> int:
-        self._builder.StartVector(4, len(offsets), 4)
-        for offset in reversed(offsets):
-            self._builder.PrependUOffsetTRelative(offset)
-        return int(self._builder.EndVector())
+        return schema.write_offsets(self._builder, offsets)
 
     def _indices(self, tensors: Iterable[Tensor | None], numbers: dict[Tensor, int]) -> int:
         return self._vector([-1 if tensor is None else numbers[tensor] for tensor in tensors], "int32")
