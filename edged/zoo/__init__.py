@@ -1,0 +1,1 @@
+"""Named models, built from hub weights or downloaded whole, and how models are installed."""
