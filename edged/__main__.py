@@ -1,0 +1,3 @@
+from edged.cli import main
+
+main(prog_name="edged")

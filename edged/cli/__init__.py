@@ -1,0 +1,32 @@
+"""The `edged` command. Each subcommand is one file, imported only when it runs."""
+
+import pkgutil
+from typing import Any
+
+import click
+
+from edged import __version__
+from edged.errors import EdgedError
+from edged.text import printable
+
+_COMMANDS = ("serve", "classify", "predict", "models", "pull", "bench")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return pkgutil.resolve_name(f"edged.cli.{cmd_name}:{cmd_name}") if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EdgedError as error:
+            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Serve .tflite models over gRPC on small Linux boards."""

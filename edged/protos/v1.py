@@ -1,0 +1,5 @@
+"""The messages of edged.v1."""
+
+from edged.protos import load
+
+globals().update(load("v1"))
