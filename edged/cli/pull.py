@@ -1,0 +1,104 @@
+"""`edged pull`: installs models from the zoo, a URL or a file, or lists the zoo."""
+
+import json
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
+from rich.table import Table
+
+from edged.files import model_dir
+from edged.zoo.catalogue import ZOO
+
+
+@click.command()
+@click.argument("sources", metavar="[SOURCE]...", nargs=-1)
+@click.option("--name", help="Install under this name, instead of the source's own.")
+@click.option(
+    "--to",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Install into this folder, instead of the one where `edged serve` looks for names.",
+)
+@click.option("--sha256", metavar="HEX", help="Refuse a URL or file that does not have this checksum.")
+@click.option("--force", is_flag=True, help="Fetch again, and replace whatever has this name.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+def pull(
+    sources: tuple[str, ...],
+    name: str | None,
+    folder: Path | None,
+    sha256: str | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Install models, or list the zoo.
+
+    Each SOURCE is a zoo name, an http(s) URL or a .tflite file.
+    """
+    if (name is not None or sha256 is not None) and len(sources) != 1:
+        raise click.UsageError(f"--name and --sha256 take exactly one SOURCE, and {len(sources)} came")
+    folder = (folder or model_dir()).absolute()
+    if not sources:
+        _list_zoo(folder, as_json)
+        return
+
+    from edged.zoo.install import install  # these load NumPy, which `edged --help` has no use for
+    from edged.zoo.sources import find
+
+    # Leave by an exception, so that half-written files are removed on the way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    results = []
+    for source in [find(text, name, sha256) for text in sources]:
+        with _progress(source.name) as progress:
+            results.append(result := install(source, folder, force, progress))
+        if not as_json:
+            click.echo(f"{result.name}: {result.status}, {result.path}")
+            for note in result.notes:
+                click.echo(f"{result.name}: {note}", err=True)
+    if as_json:
+        click.echo(json.dumps([asdict(result) for result in results], default=str, indent=2))
+
+
+@contextmanager
+def _progress(name: str) -> Iterator[Callable[[str, int, int | None], None]]:
+    """A bar on a terminal; in a log, one line for each stage."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task, stages = bar.add_task(name, total=None), set()
+
+        def report(stage: str, done: int, total: int | None) -> None:
+            bar.update(task, description=f"{name}: {stage}", completed=done, total=total)
+            if not console.is_terminal and stage not in stages:
+                stages.add(stage)
+                click.echo(f"{name}: {stage}", err=True)
+
+        yield report
+
+
+def _list_zoo(folder: Path, as_json: bool) -> None:
+    installed = {name for name in ZOO if (folder / f"{name}.tflite").is_file()}
+    if as_json:
+        rows = [
+            {
+                "name": name,
+                "summary": entry.summary,
+                "url": entry.file.url,
+                "download_bytes": entry.file.size,
+                "installed": name in installed,
+            }
+            for name, entry in ZOO.items()
+        ]
+        click.echo(json.dumps(rows, indent=2))
+        return
+    table = Table("Name", "Model", "Download", "Installed", box=None, pad_edge=False)
+    for name, entry in ZOO.items():
+        table.add_row(name, entry.summary, f"{entry.file.size / 1e6:.0f} MB", "yes" * (name in installed))
+    Console().print(table)
+    click.echo(f"\n`edged pull NAME` installs one into {folder}")

@@ -1,0 +1,151 @@
+"""What `edged pull` can be given: a zoo name, a URL or a file, each as a way to produce a model's bytes."""
+
+import difflib
+import hashlib
+import io
+import json
+import re
+import shutil
+import tempfile
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+from urllib.parse import unquote
+
+from edged.errors import NotFoundError, SettingsError, UnavailableError
+from edged.graph.form import Model
+from edged.graph.metadata import Metadata, write_with_metadata
+from edged.zoo.catalogue import ZOO, Entry, Recipe, Remote
+from edged.zoo.download import Progress, check_digest, download
+from edged.zoo.networks import build
+from edged.zoo.weights import Checkpoint
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str  # as the user gave it
+    name: str  # to install it under
+    origin: str  # equal for sources that give the same files
+    write: Callable[[BinaryIO, Progress], None]  # into an empty file in the folder where it will stay
+    companions: Mapping[str, bytes] = field(default_factory=dict)  # ".txt" and ".toml"
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def find(text: str, name: str | None = None, sha256: str | None = None) -> Source:
+    if sha256 is not None and not re.fullmatch("[0-9a-f]{64}", sha256 := sha256.lower()):
+        raise SettingsError(f"--sha256 is {sha256!r}; expected 64 hexadecimal digits, as sha256sum prints")
+    if text in ZOO:
+        if sha256:
+            raise SettingsError(f"{text} has its own checksum in the zoo; leave out --sha256")
+        return Source(text, _checked(name or text), _origin(ZOO[text]), partial(_from_zoo, text))
+    if url := re.match(r"(?i)https?://[^/?#]*([^?#]*)", text):
+        name = name or PurePosixPath(unquote(url[1])).name.removesuffix(".tflite")
+        return Source(text, _checked(name), _origin(sha256 or text), partial(_from_url, text, sha256))
+    if Path(text).is_file():
+        return _local(Path(text), name, sha256)
+    near = difflib.get_close_matches(text, ZOO, n=1)
+    raise NotFoundError(
+        f"{text!r} is not a file, an http(s) URL or a zoo name; "
+        + (f"did you mean {near[0]}?" if near else f"the zoo has {', '.join(ZOO)}")
+    )
+
+
+def _checked(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,59}", name):
+        raise SettingsError(
+            f"{name!r} cannot name a model: expected up to 60 letters, digits and _ . + -, starting with a "
+            "letter or digit; choose another with --name"
+        )
+    return name
+
+
+def _origin(*parts: object) -> str:
+    # Hashed because it is stored, and a URL may hold a token.
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _from_url(url: str, sha256: str | None, file: BinaryIO, progress: Progress) -> None:
+    try:
+        download(url, file, progress, sha256)
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{error}. Try again, or download the file on another machine, copy it here and run "
+            "`edged pull FILE`"
+        ) from error
+
+
+def _from_zoo(name: str, file: BinaryIO, progress: Progress) -> None:
+    entry = ZOO[name]
+    try:
+        if entry.recipe is None:
+            download(entry.file.url, file, progress, entry.file.sha256)
+        else:
+            _from_weights(name, entry, entry.recipe, file, progress)
+    except (UnavailableError, NotFoundError) as error:
+        raise UnavailableError(
+            f"{error}. Try again, or bring the model by hand: run `edged pull {name} --to .` on any machine "
+            f"with a network, copy {name}.tflite here and run `edged pull {name}.tflite`"
+        ) from error
+
+
+def _from_weights(name: str, entry: Entry, recipe: Recipe, file: BinaryIO, progress: Progress) -> None:
+    labels = _class_names(recipe.labels)
+    # Beside the model, as /tmp is often in a board's memory; and named after it, to be swept up with it.
+    staged = Path(file.name)
+    with tempfile.NamedTemporaryFile(dir=staged.parent, prefix=staged.name, suffix=".partial") as weights:
+        download(entry.file.url, weights, progress, entry.file.sha256)
+        progress("building", entry.file.size, entry.file.size)
+        graph = build(name, Checkpoint(Path(weights.name)))
+    model = Model(graph, description=f"Built by edged from {entry.file.repository} at {entry.file.commit}")
+    settings = f'resize = "crop"\ncrop = {recipe.crop}\n'.encode()
+    file.write(write_with_metadata(model, Metadata(recipe.mean, recipe.std, labels, settings)))
+
+
+def _class_names(config: Remote) -> bytes:
+    content = io.BytesIO()
+    download(config.url, content, lambda *_: None, config.sha256)
+    names = json.loads(content.getvalue())["id2label"]
+    return "".join(f"{names[str(index)]}\n" for index in range(len(names))).encode()
+
+
+def _local(path: Path, name: str | None, sha256: str | None) -> Source:
+    digest = file_digest(path)
+    check_digest(str(path), digest, sha256)
+    home = path.absolute().parent
+    versioned = path.name == "model.tflite" and home.name.isdecimal()  # NAME/3/model.tflite
+    name = _checked(name or (home.parent.name if versioned else path.stem))
+    companions = _companions(home.parent / path.name if versioned else path, name)
+
+    def copy(file: BinaryIO, progress: Progress) -> None:
+        with path.open("rb") as original:
+            shutil.copyfileobj(original, file)
+
+    return Source(str(path), name, _origin(digest, companions), copy, companions)
+
+
+def _companions(model: Path, name: str) -> dict[str, bytes]:
+    """The labels and settings beside a model, as they must be beside NAME.tflite."""
+    beside = {suffix: model.with_suffix(suffix) for suffix in (".txt", ".toml")}
+    found = {suffix: path.read_bytes() for suffix, path in beside.items() if path.is_file()}
+    try:
+        text = found.get(".toml", b"").decode("utf-8-sig")
+        settings = tomllib.loads(text)
+    except ValueError as error:
+        raise SettingsError(f"{beside['.toml']} is not valid TOML: {error}") from error
+    if not isinstance(labels := settings.get("labels"), str):
+        return found
+    if not (model.parent / labels).is_file():
+        raise SettingsError(f"{beside['.toml']} names the label file {labels!r}, which is not there")
+    # Models share one folder, and many call their labels labels.txt; so these become NAME.txt.
+    line = r"""(?m)^([ \t]*["']?labels["']?[ \t]*=[ \t]*)("(?:[^"\\\n]|\\.)+"|'[^'\n]+')"""
+    text = re.sub(line, lambda match: f'{match[1]}"{name}.txt"', text, count=1)
+    if tomllib.loads(text)["labels"] != f"{name}.txt":
+        raise SettingsError(f'{beside[".toml"]} must name its labels on one line, as in labels = "birds.txt"')
+    return {".txt": (model.parent / labels).read_bytes(), ".toml": text.encode()}
