@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
@@ -70,7 +70,8 @@ def _progress(name: str) -> Iterator[Callable[[str, int, int | None], None]]:
     """A bar on a terminal; in a log, one line for each stage."""
     console = Console(stderr=True)
     columns = TextColumn("{task.description}"), BarColumn(), DownloadColumn(), TransferSpeedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    bar = Progress(*columns, console=console, transient=True)
+    with bar if console.is_terminal else nullcontext():
         task, stages = bar.add_task(name, total=None), set()
 
         def report(stage: str, done: int, total: int | None) -> None:
