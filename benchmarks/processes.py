@@ -1,0 +1,81 @@
+"""Starts and stops a server, and accounts for the CPU time and memory of all its processes."""
+
+import mmap
+import os
+import signal
+import subprocess
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from benchmarks.contract import ROOT, Command
+
+_AS_INSTALLED = {"PYTHONDONTWRITEBYTECODE": ""}  # or every start would be timed compiling its modules
+_PRESENT_FILE_PAGE = (
+    1 << 63 | 1 << 61
+)  # bits of an entry in /proc/PID/pagemap; shared memory counts as a file
+
+
+@contextmanager
+def running(command: Command, log: Path) -> Iterator[psutil.Popen]:
+    with log.open("wb") as output:
+        server = psutil.Popen(
+            command.arguments,
+            env={**os.environ, **_AS_INSTALLED, **command.variables},
+            cwd=ROOT,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            process_group=0,
+        )
+    try:
+        yield server
+    finally:
+        with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
+            server.terminate()
+            server.wait(10)
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)  # nothing may live on into the next server's turn
+        server.wait()
+
+
+def _family(server: psutil.Process) -> list[psutil.Process]:
+    return [server, *server.children(recursive=True)]
+
+
+def cpu_seconds(server: psutil.Process) -> float:
+    times = [process.cpu_times() for process in _family(server)]
+    return sum(each.user + each.system + each.children_user + each.children_system for each in times)
+
+
+def pss(server: psutil.Process) -> int:
+    """Bytes of proportional set size. Libraries that the client also has loaded count only in part."""
+    return sum(process.memory_full_info().pss for process in _family(server))
+
+
+def pss_alone(server: psutil.Process) -> int:
+    """What `pss` would be if no other program used the same libraries: each page of a file counts once."""
+    anonymous = 0
+    pages: set[tuple[str, str, int]] = set()
+    for process in _family(server):
+        folder = Path("/proc", str(process.pid))
+        anonymous += int((folder / "smaps_rollup").read_text().partition("Pss_Anon:")[2].split()[0]) * 1024
+        pages.update(_file_pages(folder))
+    return anonymous + len(pages) * mmap.PAGESIZE
+
+
+def _file_pages(folder: Path) -> Iterator[tuple[str, str, int]]:
+    """The device, inode and page number of every page of a file that a process has in memory."""
+    with (folder / "pagemap").open("rb", buffering=0) as pagemap:
+        for line in (folder / "maps").read_text().splitlines():
+            span, _, offset, device, inode = line.split()[:5]
+            if inode == "0":
+                continue
+            start, end, first = (int(each, 16) // mmap.PAGESIZE for each in (*span.split("-"), offset))
+            entries = array("Q", os.pread(pagemap.fileno(), (end - start) * 8, start * 8))
+            for number, entry in enumerate(entries, first):
+                if entry & _PRESENT_FILE_PAGE == _PRESENT_FILE_PAGE:
+                    yield device, inode, number
