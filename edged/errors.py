@@ -47,3 +47,13 @@ class UnavailableError(EdgedError):
     """Starting, draining or without a worker; safe to retry."""
 
     code = "UNAVAILABLE"
+
+
+class DeadlineExceededError(EdgedError):
+    """The caller's time ran out."""
+
+    code = "DEADLINE_EXCEEDED"
+
+
+class CrashError(EdgedError):
+    """A worker process died or hung."""

@@ -1,0 +1,1 @@
+"""What users can set: for the daemon, and for each model."""

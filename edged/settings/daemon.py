@@ -1,0 +1,70 @@
+"""The daemon's settings: flags, then EDGED_* variables, then a TOML file, then these defaults."""
+
+import difflib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_origin, get_type_hints
+
+from edged.errors import SettingsError
+from edged.settings.plain import build, decode, parse_toml, require_positive
+from edged.settings.values import Address, Size
+
+_PREFIX = "EDGED_"
+
+
+@dataclass(frozen=True)
+class Settings:
+    models: tuple[str, ...] = ("mobilenet_v2",)
+    grpc: Address = Address("127.0.0.1", 50051)  # noqa: RUF009 (frozen)
+    http: Address = Address("127.0.0.1", 8051)  # noqa: RUF009
+    insecure: bool = False
+    engines: tuple[str, ...] = ()
+    engine_options: dict[str, dict[str, object]] = field(default_factory=dict)
+    cores: int | None = None
+    memory: Size | None = None
+    max_message: Size | None = None
+    max_pixels: int = 250_000_000
+    max_images: int = 256
+    max_queue: int = 1024
+    hang_seconds: float = 2.0
+    trial_seconds: float = 600.0
+    drain_seconds: float = 60.0
+
+    def __post_init__(self) -> None:
+        require_positive(self, "cores", "memory", "max_message", "max_pixels", "max_images", "max_queue")
+        require_positive(self, "hang_seconds", "trial_seconds", "drain_seconds")
+
+
+def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Settings:
+    given = {key: value for key, value in flags.items() if value not in (None, ())}
+    return build(Settings, (_from_file(config) if config else {}) | _from_variables() | given)
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    try:
+        table = parse_toml(decode(path.read_bytes()))
+        models = build(Settings, table).models
+    except (OSError, SettingsError) as error:
+        raise SettingsError(f"{path}: {getattr(error, 'strerror', error)}") from error
+    if "models" in table:
+        beside = {model: path.parent / Path(model).expanduser() for model in models}
+        table["models"] = [str(file) if file.exists() else model for model, file in beside.items()]
+    return table
+
+
+def _from_variables() -> dict[str, Any]:
+    hints = get_type_hints(Settings)
+    table: dict[str, Any] = {}
+    for variable, value in os.environ.items():
+        if not variable.startswith(_PREFIX) or not value:
+            continue
+        key = variable.removeprefix(_PREFIX).lower()
+        if key in hints:
+            is_list = get_origin(hints[key]) is tuple
+            table[key] = [item.strip() for item in value.split(",")] if is_list else value
+        # Only near misses are errors: Kubernetes, for one, sets EDGED_PORT for a service of that name.
+        elif close := difflib.get_close_matches(key, hints, 1, cutoff=0.8):
+            raise SettingsError(f"unknown variable {variable}; did you mean {_PREFIX}{close[0].upper()}?")
+    return table

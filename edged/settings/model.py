@@ -1,0 +1,51 @@
+"""A model's settings: the keys of the TOML file beside it."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from edged.errors import SettingsError
+from edged.settings.plain import require_positive
+
+
+@dataclass(frozen=True)
+class MeanStd:
+    """input = (pixel - mean) / std, with one value for all channels or one for each."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if (
+            not self.mean
+            or not all(map(math.isfinite, self.mean + self.std))
+            or min(self.std, default=0) <= 0
+        ):
+            raise SettingsError(f"normalize has mean {self.mean} and std {self.std}; std must be above 0")
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    labels: str | None = None
+    normalize: Literal["imagenet", "signed", "unit", "raw"] | MeanStd | None = None
+    resize: Literal["stretch", "letterbox", "crop"] = "stretch"
+    crop: float = 0.875
+    color: Literal["rgb", "bgr"] = "rgb"
+    size: tuple[int, ...] = ()
+    output: str | None = None
+    scores: Literal["logits", "probabilities"] | None = None
+    engines: tuple[str, ...] = ()
+    threads: int | None = None
+    max_batch: int = 32
+    batch_wait_ms: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_positive(self, "threads", "max_batch")
+        if not 0 < self.crop <= 1:
+            raise SettingsError(
+                f"crop is {self.crop}; expected the share of the picture to keep, such as 0.875"
+            )
+        if self.size and (len(self.size) != 2 or min(self.size) < 1):
+            raise SettingsError(f"size is {list(self.size)}; expected [height, width]")
+        if not 0 <= self.batch_wait_ms <= 10_000:
+            raise SettingsError(f"batch_wait_ms is {self.batch_wait_ms}; expected 0 to 10000")
