@@ -1,0 +1,79 @@
+"""Draws the facts from a .tflite file."""
+
+from pathlib import Path
+
+from edged.errors import ModelError
+from edged.graph.edit import producers
+from edged.graph.facts import Entry, Facts, Port
+from edged.graph.form import Graph, Model, Op, Signature, Tensor
+from edged.graph.metadata import read_metadata
+from edged.graph.passes.batch import stack
+from edged.graph.reader import DAMAGE, read_model
+
+_KEEPS_VALUES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE", "CAST")
+
+
+def describe(path: Path) -> Facts:
+    model = read_model(path)
+    metadata = read_metadata(path, model)
+    try:
+        entries = tuple(_entry(signature, model) for signature in signatures(model))
+    except DAMAGE as error:
+        raise ModelError("the file is damaged: its operators do not fit their tensors") from error
+    labels, settings = (
+        None if stored is None else stored.decode("utf-8-sig", "replace")
+        for stored in (metadata.labels, metadata.settings)
+    )
+    return Facts(entries, metadata.mean, metadata.std, labels, settings)
+
+
+def signatures(model: Model) -> list[Signature]:
+    """The ways into a model, the default first."""
+    graph = model.graph
+    unnamed = Signature("", graph, tuple(t.name for t in graph.inputs), tuple(t.name for t in graph.outputs))
+    return sorted(model.signatures, key=lambda s: (s.key != "serving_default", s.graph is not graph)) or [
+        unnamed
+    ]
+
+
+def _entry(signature: Signature, model: Model) -> Entry:
+    graph = signature.graph
+    made_by = producers(graph)
+    setup = [op.options["init_subgraph_index"] for op in graph.ops if op.kind == "CALL_ONCE"]
+    kinds = {op.kind for body in graph.bodies() if body not in setup for op in body.ops}
+    return Entry(
+        signature.key,
+        tuple(_port(*pair, {}) for pair in zip(signature.input_names, graph.inputs, strict=True)),
+        tuple(_port(*pair, made_by) for pair in zip(signature.output_names, graph.outputs, strict=True)),
+        is_main=graph is model.graph,
+        stackable=_is_stackable(graph),
+        remembers="ASSIGN_VARIABLE" in kinds,
+        operators=tuple(sorted(kinds)),
+    )
+
+
+def _is_stackable(graph: Graph) -> bool:
+    try:
+        stack(graph, 2)
+    except ModelError:
+        return False
+    return True
+
+
+def _port(name: str, tensor: Tensor, made_by: dict[Tensor, Op]) -> Port:
+    op = made_by.get(tensor)
+    for _ in made_by:  # bounded, as a damaged graph may loop
+        if op is None or op.kind not in _KEEPS_VALUES or op.inputs[0] is None:
+            break
+        op = made_by.get(op.inputs[0])
+    quantization = tensor.quantization
+    return Port(
+        name,
+        tensor.name,
+        tensor.dtype,
+        tensor.shape,
+        tuple(axis for axis, size in enumerate(tensor.signature or ()) if size == -1),
+        quantization.scale if quantization else 0.0,
+        quantization.zero_point if quantization else 0,
+        op.kind if op else "",
+    )

@@ -1,0 +1,45 @@
+"""What the front process knows about a model: plain data, with no weights and no NumPy."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output."""
+
+    name: str  # the signature's name for it, if it has one
+    tensor_name: str
+    dtype: str
+    shape: tuple[int, ...]
+    free: tuple[int, ...] = ()  # the axes that may have any size
+    scale: float = 0.0  # 0 where it is not quantised
+    zero_point: int = 0
+    made_by: str = ""  # the last operator that did more to an output than reshape or convert it
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One way into a model: a signature, or the main graph of a model that has none."""
+
+    signature: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    is_main: bool = True  # the graph that an interpreter runs when it is given the file
+    stackable: bool = False  # rows along the first axis provably do not affect each other
+    remembers: bool = False  # it assigns resource variables, which only loading it again resets
+    resized: bool = False  # free dimensions were given other sizes than the file declares
+    operators: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Facts:
+    entries: tuple[Entry, ...]
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    labels: str | None = None
+    settings: str | None = None

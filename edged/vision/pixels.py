@@ -1,0 +1,57 @@
+"""Writes a decoded picture into an input tensor, scaled as the recipe says."""
+
+import numpy as np
+from PIL import Image
+
+from edged.graph.form import Array
+from edged.vision.recipe import BYTE_LOW, Recipe
+
+
+class PixelWriter:
+    """Holds the tables for one recipe. Any number of threads may use it."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        gain, offset = np.array(recipe.gain, np.float32), np.array(recipe.offset, np.float32)
+        self._channels = len(gain)
+        # To broadcast against a row of the input.
+        self.gain: Array = gain[:, None, None] if recipe.channels_first else gain
+        self.offset: Array = offset.reshape(self.gain.shape)
+        # NumPy is slow along an axis of three, so its loops are made to run along whole lines or planes.
+        self._gain, self._offset = (
+            v[:, None] if recipe.channels_first else np.tile(v, recipe.width) for v in (gain, offset)
+        )
+        self._table: list[int] | None = None
+        if recipe.dtype in BYTE_LOW:
+            low = BYTE_LOW[recipe.dtype]
+            table = np.clip(np.rint(np.arange(256) * gain[:, None] + offset[:, None]), low, low + 255)
+            stored = table.astype(recipe.dtype).view(np.uint8)[:: -1 if recipe.color == "bgr" else 1]
+            if (stored != np.arange(256)).any():
+                self._table = stored.ravel().tolist()
+
+    def write(self, image: Image.Image, row: Array) -> None:
+        if self._recipe.dtype in BYTE_LOW:
+            self.write_bytes(image.point(self._table) if self._table else image, row.view(np.uint8))
+            return
+        pixels = self._pixels(image)
+        if row.dtype == np.float32:
+            target = row.reshape(pixels.shape)
+            np.multiply(pixels, self._gain, out=target)
+            target += self._offset
+            return
+        values = (pixels * self._gain + self._offset).reshape(row.shape)
+        if row.dtype.kind != "f":
+            values = np.clip(np.rint(values), np.iinfo(row.dtype).min, np.iinfo(row.dtype).max)
+        row[...] = values
+
+    def write_bytes(self, image: Image.Image, row: Array) -> None:
+        """Only the layout, for an engine that scales pixels itself."""
+        pixels = self._pixels(image)
+        row.reshape(pixels.shape)[...] = pixels
+
+    def _pixels(self, image: Image.Image) -> Array:
+        order = "BGR" if self._recipe.color == "bgr" else image.mode
+        pixels = np.frombuffer(image.tobytes("raw", order), np.uint8)
+        if self._recipe.channels_first:
+            return pixels.reshape(-1, self._channels).T
+        return pixels.reshape(self._recipe.height, -1)
