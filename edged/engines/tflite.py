@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from edged.engines.contract import CPU, Device, Engine, Program, Runner
-from edged.errors import EngineUnavailableError, ModelError
+from edged.errors import EngineUnavailableError, InvalidArgumentError, ModelError
 from edged.graph.form import Array, Model, Shape
 
 _PACKAGE = "tflite_runtime" if platform.machine() in ("armv7l", "armv8l") else "ai_edge_litert"
@@ -70,13 +70,19 @@ class TfliteRunner(Runner):
 
     def run(self) -> list[Array]:
         self._interpreter.reset_all_variables()
-        self._interpreter.invoke()
+        try:
+            self._interpreter.invoke()
+        except RuntimeError as error:  # such as an index out of range
+            raise InvalidArgumentError(f"the model failed on this input: {error}") from error
         return [self._interpreter.get_tensor(index) for index in self._outputs]
 
     def resize(self, shapes: Sequence[Shape]) -> None:
-        for index, shape in zip(self._inputs, shapes, strict=True):
-            self._interpreter.resize_tensor_input(index, shape)
-        self._interpreter.allocate_tensors()
+        try:
+            for index, shape in zip(self._inputs, shapes, strict=True):
+                self._interpreter.resize_tensor_input(index, shape)
+            self._interpreter.allocate_tensors()
+        except (RuntimeError, ValueError) as error:
+            raise InvalidArgumentError(f"the model does not run on the shapes {shapes}: {error}") from error
 
 
 def _explain(message: str) -> str:

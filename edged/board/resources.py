@@ -1,0 +1,39 @@
+"""How many cores and how much memory this process may use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def cores() -> int:
+    # cgroup v2 has "QUOTA PERIOD" in one file, and v1 has a file for each.
+    pairs = [text.split() for text in _cgroup_files("", "cpu.max")]
+    pairs += map(
+        list,
+        zip(_cgroup_files("cpu", "cpu.cfs_quota_us"), _cgroup_files("cpu", "cpu.cfs_period_us"), strict=True),
+    )
+    quotas = [math.ceil(int(quota) / int(period)) for quota, period in pairs if quota.isdigit()]
+    return min([len(os.sched_getaffinity(0)), *quotas])
+
+
+def machine_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def cgroup_memory() -> int | None:
+    limits = [*_cgroup_files("", "memory.max"), *_cgroup_files("memory", "memory.limit_in_bytes")]
+    return min((int(limit) for limit in limits if limit.isdigit()), default=None)
+
+
+def _cgroup_files(controller: str, name: str) -> Iterator[str]:
+    """That file in this process's cgroup and in each above it, since all their limits apply."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            files = (_CGROUPS / controller / folder / name for folder in (own, *own.parents))
+            yield from (file.read_text().strip() for file in files if file.exists())

@@ -1,0 +1,100 @@
+"""Refuses at once what would not fit in memory or not be answered in time.
+
+Dropping requests once they expire is no defence against overload: first come first served keeps starting
+work that has no time left. So the wait is predicted before a request joins the queue.
+"""
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+
+from edged.errors import ResourceExhaustedError, UnavailableError
+from edged.serving.pool import Pool, Slot
+from edged.serving.queue import Job, Line, Queue, Urgency
+from edged.text import mebibytes, quoted
+
+# A queue shorter than the deadline allows costs no throughput, and absorbs the error of the prediction.
+_CAUTION = 1.6
+_STALE_SECONDS = 1.0
+# A line may hold this many times what is still free, so a flood always leaves room for other models.
+_GREED = 4
+
+
+def check_room(
+    queue: Queue, line: Line, jobs: int, size: int, max_jobs: int, held: int, max_bytes: int
+) -> None:
+    name = quoted(queue.endpoint.name)
+    if line.held_jobs and line.held_jobs + jobs > max_jobs:
+        raise ResourceExhaustedError(
+            f"the queue of model {name} is full: it holds {line.held_jobs:,} jobs and max_queue is "
+            f"{max_jobs:,}"
+        )
+    if held and (held + size > max_bytes or line.held_bytes > _GREED * (max_bytes - held)):
+        raise ResourceExhaustedError(
+            f"the queue of model {name} is full: requests hold {mebibytes(held)} of the "
+            f"{mebibytes(max_bytes)} "
+            "that the memory budget gives them"
+        )
+
+
+def check_deadline(
+    queue: Queue, jobs: Sequence[Job], urgency: Urgency, pool: Pool, active: Iterable[Queue]
+) -> None:
+    if urgency.deadline == math.inf:
+        return
+    now = time.monotonic()
+    left = urgency.deadline - now
+    slots = pool.slots[queue.endpoint]
+    if not any(slot.loaded for slot in slots):
+        worker = slots[0].worker
+        if (worker.started_at + (worker.start_seconds + slots[0].load_seconds) / 2) > urgency.deadline:
+            raise UnavailableError("a worker is restarting, and will not be back before the deadline")
+
+    row_seconds = _row_seconds(queue, slots)
+    costs = [job.decode_seconds + job.task.rows * row_seconds for job in jobs]
+    own = max(max(costs), sum(costs) / len(slots))
+    wait = _wait(queue, urgency.priority, sum(costs), pool, active, now)
+    if wait == 0:
+        for job in jobs:
+            job.may_be_late = False
+        if now - queue.measured_at > _STALE_SECONDS:
+            # An estimate that refuses everything would never be corrected, so an old one gives way.
+            best = min(min(slot.row_seconds or math.inf, slot.seat.stacks[0].seconds) for slot in slots)
+            own = best * math.ceil(
+                sum(job.task.rows for job in jobs) / len(slots) / slots[0].seat.stacks[-1].rows
+            )
+    needed = _CAUTION * (wait + own) if wait else own
+    if needed > left:
+        raise ResourceExhaustedError(
+            f"the deadline cannot be met: it is {1000 * max(left, 0):.0f} ms away, and model "
+            f"{quoted(queue.endpoint.name)} needs about {1000 * own:.0f} ms after a wait of "
+            f"{1000 * wait:.0f} ms"
+        )
+
+
+def _row_seconds(queue: Queue, slots: Sequence[Slot]) -> float:
+    """For a lane of average speed."""
+    return len(slots) / sum(1 / queue.row_seconds(slot) for slot in slots)
+
+
+def _wait(queue: Queue, priority: int, own: float, pool: Pool, active: Iterable[Queue], now: float) -> float:
+    slots = pool.slots[queue.endpoint]
+    worker, threads = slots[0].worker, slots[0].placement.threads
+    ahead = queue.backlog(_row_seconds(queue, slots), priority)
+    if not ahead and any(not slot.busy and slot.worker.free >= slot.placement.threads for slot in slots):
+        return 0.0
+    ahead += _under_way(queue, now)
+    # Models take turns, so another gets at most as many core-seconds as this one does meanwhile.
+    shared = ahead * threads
+    for other in active:
+        others = pool.slots.get(other.endpoint)
+        if other is not queue and others and others[0].worker is worker:
+            backlog = other.backlog(_row_seconds(other, others)) * others[0].placement.threads
+            shared += (
+                min(backlog, (ahead + own) * threads) + _under_way(other, now) * others[0].placement.threads
+            )
+    return max(ahead / len(slots), shared / worker.width)
+
+
+def _under_way(queue: Queue, now: float) -> float:
+    return sum(max(end - now, 0.0) for _, end in queue.running.values())

@@ -1,0 +1,140 @@
+"""What every protocol calls: one way to ask a model something, whatever carried the question."""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from edged.errors import EdgedError, InvalidArgumentError, ResourceExhaustedError, UnavailableError
+from edged.logs import repeated
+from edged.serving.budget import Budget
+from edged.serving.messages import Task
+from edged.serving.metrics import Metrics, StateCollector
+from edged.serving.model import Endpoint, ServedModel
+from edged.serving.pool import Pool
+from edged.serving.preparation import why_not
+from edged.serving.queue import DEFAULT_PRIORITY, LOWEST_PRIORITY, Urgency
+from edged.serving.repository import Repository
+from edged.serving.scheduler import Scheduler
+from edged.serving.tasks import answer_bytes, join_rows, picture_tasks, tensor_tasks
+from edged.settings.daemon import Settings
+from edged.tensors import Tensor
+from edged.text import mebibytes
+
+DEFAULT_TOP_K = 5
+
+
+@dataclass(frozen=True)
+class Answer:
+    tensors: list[Tensor]
+    classes: list[list[tuple[int, str, float]]]  # index, label and probability, for each row
+
+
+class Call:
+    """One request, as a context from its arrival to its end. It is counted, and a drain waits for it."""
+
+    def __init__(self, core: "Core", method: str, seconds_left: float | None) -> None:
+        self._core, self._method = core, method
+        self._arrived, self._was_draining = time.monotonic(), core.is_draining
+        self._deadline = math.inf if seconds_left is None else self._arrived + seconds_left
+        self._priority = DEFAULT_PRIORITY
+        self._model = ""
+
+    def __enter__(self) -> "Call":
+        self._core.calls += 1
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        now = time.monotonic()
+        self._core.calls -= 1
+        if error is None or isinstance(error, EdgedError):
+            code = error.code if error else "OK"
+        elif isinstance(error, asyncio.CancelledError):  # gRPC's timer and this clock differ by a little
+            code = "DEADLINE_EXCEEDED" if now > self._deadline - 0.01 else "CANCELLED"
+        else:
+            code = "INTERNAL"
+            repeated.error("%s failed", self._method, exc_info=error)
+        self._core.metrics.request(self._model, self._method, code, now - self._arrived)
+
+    def schedule(self, priority: int, seconds: float = 0.0) -> None:
+        """For both, 0 means as it is."""
+        if priority < 0 or seconds < 0:
+            raise InvalidArgumentError("priority and timeout cannot be negative")
+        self._priority = min(priority, LOWEST_PRIORITY) or self._priority
+        self._deadline = min(self._deadline, self._arrived + (seconds or math.inf))
+
+    def model(self, name: str, version: str = "") -> ServedModel:
+        self._model = self._core.repository.resolve(name)
+        if self._was_draining:
+            raise UnavailableError("the daemon is shutting down")
+        return self._core.repository.find(self._model, version)
+
+    def tasks(
+        self,
+        endpoint: Endpoint,
+        inputs: list[bytes] | list[Tensor],
+        outputs: Sequence[int] = (),
+        top_k: int = 0,
+    ) -> list[Task]:
+        """For picture files or tensors: these whole outputs, and so many of the best classes."""
+        if not endpoint.passed:
+            raise endpoint.refusal("run this signature", why_not(endpoint.verdicts))
+        if top_k:
+            if endpoint.classifier is None:
+                raise endpoint.refusal("classify", endpoint.why_no_classes)
+            top_k = min(top_k, endpoint.classifier.scoring.classes)
+        if files := [each for each in inputs if isinstance(each, bytes)]:
+            return picture_tasks(endpoint, files, tuple(outputs), top_k)
+        return tensor_tasks(
+            endpoint, [each for each in inputs if isinstance(each, Tensor)], tuple(outputs), top_k
+        )
+
+    async def run(self, endpoint: Endpoint, tasks: list[Task]) -> Answer:
+        size, limit = answer_bytes(endpoint, tasks), self._core.budget.max_message
+        if size > limit:
+            raise ResourceExhaustedError(
+                f"the answer would take {mebibytes(size)}, and max_message is {mebibytes(limit)}; "
+                "ask for less at once"
+            )
+        rows = await self._core.scheduler.run(endpoint, tasks, size, Urgency(self._deadline, self._priority))
+        classifier = endpoint.classifier
+        classes = (
+            [[(i, classifier.label(i), score) for i, score in row.classes] for row in rows]
+            if classifier
+            else []
+        )
+        return Answer(join_rows(rows), classes)
+
+
+class Core:
+    def __init__(self, settings: Settings, budget: Budget, pool: Pool, repository: Repository) -> None:
+        self.settings, self.budget, self.pool, self.repository = settings, budget, pool, repository
+        self.metrics = Metrics()
+        self.scheduler = Scheduler(settings, budget, pool, self.metrics)
+        self.metrics.registry.register(StateCollector(repository, pool, self.scheduler.queues))
+        self.is_draining = False
+        self.calls = 0
+
+    def why_not_ready(self) -> str:
+        """Empty when every model that loaded can answer now."""
+        repository = self.repository
+        if self.is_draining:
+            return "shutting down"
+        if not repository.has_started:
+            return "loading models"
+        if not repository.models:
+            return "no model is loaded"
+        down = [name for name in repository.models if not repository.is_ready(name)]
+        return f"no worker is running {', '.join(down)}" if down else ""
+
+    def is_ready(self, name: str) -> bool:
+        return not self.is_draining and self.repository.is_ready(name)
+
+    async def drain(self) -> None:
+        """Refuse new requests, and wait for those that were accepted."""
+        self.is_draining = True
+        self.pool.announce()
+        limit = time.monotonic() + self.settings.drain_seconds
+        while self.calls and time.monotonic() < limit:
+            await asyncio.sleep(0.01)

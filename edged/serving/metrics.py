@@ -1,0 +1,107 @@
+"""The Prometheus metrics. Label values are the daemon's own names, never a client's text."""
+
+from collections.abc import Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from edged.serving.messages import Done
+from edged.serving.model import Endpoint
+from edged.serving.pool import Pool, Slot
+from edged.serving.queue import Queue
+from edged.serving.repository import Repository
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_STAGES = ("queue", "decode", "infer", "postprocess")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._requests = Counter(
+            "edged_requests", "Requests, by gRPC status.", ["model", "method", "code"], registry=registry
+        )
+        self._durations = Histogram(
+            "edged_request_duration_seconds",
+            "From a request's arrival to its answer, for those that succeeded.",
+            ["model", "method"],
+            registry=registry,
+            buckets=_SECONDS,
+        )
+        self._stages = Histogram(
+            "edged_stage_duration_seconds",
+            "Queue and decode for each job; infer and postprocess for each batch.",
+            ["model", "stage"],
+            registry=registry,
+            buckets=_SECONDS,
+        )
+        self._batches = Histogram(
+            "edged_batch_size",
+            "Rows that a lane took at once.",
+            ["model"],
+            registry=registry,
+            buckets=(1, 2, 4, 8, 16, 32, 64),
+        )
+        self._inferences = Counter("edged_inferences", "Rows run.", ["model", "engine"], registry=registry)
+        # Looking series up by their labels costs more than recording in them.
+        self._of_request: dict[tuple[str, str, str], tuple[Counter, Histogram | None]] = {}
+        self._of_batch: dict[tuple[str, str], tuple[Counter, Histogram, list[Histogram]]] = {}
+
+    def request(self, model: str, method: str, code: str, seconds: float) -> None:
+        if (key := (model, method, code)) not in self._of_request:
+            self._of_request[key] = (
+                self._requests.labels(*key),
+                self._durations.labels(model, method) if code == "OK" else None,
+            )
+        count, duration = self._of_request[key]
+        count.inc()
+        if duration:
+            duration.observe(seconds)
+
+    def batch(self, slot: Slot, waits: list[float], done: Done) -> None:
+        model = slot.seat.endpoint.name
+        if (key := (model, slot.placement.engine)) not in self._of_batch:
+            stages = [self._stages.labels(model, stage) for stage in _STAGES]
+            self._of_batch[key] = self._inferences.labels(*key), self._batches.labels(model), stages
+        inferences, sizes, (queue, decode, infer, postprocess) = self._of_batch[key]
+        for wait, seconds in zip(waits, done.decode, strict=True):
+            queue.observe(wait)
+            if seconds:
+                decode.observe(seconds)
+        if rows := sum(len(result) for result in done.results if isinstance(result, list)):
+            inferences.inc(rows)
+            sizes.observe(rows)
+            infer.observe(done.infer)
+            postprocess.observe(done.postprocess)
+
+
+class StateCollector(Collector):
+    """What is read off the daemon at each scrape, and so costs a request nothing."""
+
+    def __init__(self, repository: Repository, pool: Pool, queues: Mapping[Endpoint, Queue]) -> None:
+        self._repository, self._pool, self._queues = repository, pool, queues
+
+    def collect(self) -> Iterator[Metric]:
+        depth = GaugeMetricFamily("edged_queue_depth", "Jobs waiting for a lane.", labels=["model"])
+        ready = GaugeMetricFamily("edged_model_ready", "1 if the model can answer now.", labels=["model"])
+        info = GaugeMetricFamily(
+            "edged_model_info",
+            "1 for each engine that a model is loaded on.",
+            labels=["model", "version", "engine", "device"],
+        )
+        for name in self._repository.names():
+            ready.add_metric([name], self._repository.is_ready(name))
+        for name, model in self._repository.models.items():
+            depth.add_metric(
+                [name], sum(self._queues[e].waiting for e in model.endpoints if e in self._queues)
+            )
+            placements = (slot.placement for slot in self._pool.slots.get(model.default, ()) if slot.loaded)
+            for engine, device in {(placement.engine, placement.device) for placement in placements}:
+                info.add_metric([name, model.default.files.version, engine, device], 1)
+        restarts = sum(worker.restarts for worker in self._pool.workers.values())
+        yield from (depth, ready, info)
+        yield CounterMetricFamily(
+            "edged_worker_restarts", "Workers replaced after a crash or a hang.", restarts
+        )

@@ -1,0 +1,133 @@
+"""The work waiting for one endpoint, and what that work is expected to cost."""
+
+import asyncio
+import math
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from edged.serving.messages import Done, Placement, Row, Task
+from edged.serving.model import Endpoint
+from edged.serving.pool import Slot
+
+DEFAULT_PRIORITY, LOWEST_PRIORITY = 5, 9
+
+_SMOOTHING = 0.1
+_OUTLIER = 4.0  # one stall may raise an estimate only as if it had taken this many times as long
+
+
+@dataclass(frozen=True)
+class Urgency:
+    deadline: float = math.inf  # on the clock of time.monotonic
+    priority: int = DEFAULT_PRIORITY
+
+
+@dataclass(eq=False)
+class Request:
+    urgency: Urgency
+    answer: asyncio.Future[list[Row]]
+    results: list[list[Row]]  # for each of its jobs
+    unfinished: int
+
+
+@dataclass(eq=False)
+class Job:
+    """One task of a request: the unit that is queued, batched and retried."""
+
+    request: Request
+    number: int
+    task: Task
+    size: int  # bytes of payload
+    decode_seconds: float
+    queued_at: float
+    may_be_late: bool = True  # False if it was admitted with nothing ahead of it
+    is_retry: bool = False
+    is_suspect: bool = False  # it was running when a worker died, so it runs with the worker to itself
+    convictions: int = 0  # deaths and hangs that nothing else can have caused
+
+
+@dataclass
+class Line:
+    """The jobs of one priority, first come first served."""
+
+    jobs: OrderedDict[Job, None] = field(default_factory=OrderedDict)
+    rows: int = 0
+    decode_seconds: float = 0.0
+    # These two count running jobs as well.
+    held_jobs: int = 0
+    held_bytes: int = 0
+
+
+class Queue:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.lines: dict[int, Line] = {}  # the most urgent first
+        self.waiting = 0
+        self.running: dict[Slot, tuple[int, float]] = {}  # how many jobs, and when they should be done
+        self.served = 0.0  # core-seconds that it has had, on the scheduler's clock
+        self.measured_at = -math.inf
+        self._row_seconds: dict[Placement, float] = {}
+        self._decode_seconds: dict[int, float] = {}  # by the file's size, to the nearest power of two
+
+    def __iter__(self) -> Iterator[Job]:
+        return (job for line in self.lines.values() for job in line.jobs)
+
+    def line(self, priority: int) -> Line:
+        if priority not in self.lines:
+            self.lines = dict(sorted((self.lines | {priority: Line()}).items()))
+        return self.lines[priority]
+
+    def add(self, job: Job, first: bool = False) -> None:
+        line = self._count(job, +1)
+        line.jobs[job] = None
+        if first:
+            line.jobs.move_to_end(job, last=False)
+
+    def discard(self, job: Job) -> None:
+        if job in self.lines[job.request.urgency.priority].jobs:
+            del self._count(job, -1).jobs[job]
+
+    def _count(self, job: Job, sign: int) -> Line:
+        line = self.lines[job.request.urgency.priority]
+        line.rows += sign * job.task.rows
+        line.decode_seconds = line.decode_seconds + sign * job.decode_seconds if line.rows else 0.0
+        self.waiting += sign
+        return line
+
+    def backlog(self, row_seconds: float, priority: int = LOWEST_PRIORITY) -> float:
+        """Lane-seconds of the jobs that would go before a new one of this priority."""
+        lines = (line for level, line in self.lines.items() if level <= priority)
+        return sum(line.rows * row_seconds + line.decode_seconds for line in lines)
+
+    def decode_seconds(self, task: Task) -> float:
+        return (
+            0.0
+            if task.shapes is not None
+            else self._decode_seconds.get(len(task.payloads[0]).bit_length(), 0.0)
+        )
+
+    def row_seconds(self, slot: Slot) -> float:
+        """How long a row holds this slot's lane, the trip to the worker and a busy CPU included."""
+        return self._row_seconds.get(slot.placement) or slot.row_seconds or slot.seat.stacks[0].seconds
+
+    def job_seconds(self, job: Job, slot: Slot) -> float:
+        return self.decode_seconds(job.task) + job.task.rows * self.row_seconds(slot)
+
+    def learn(self, slot: Slot, jobs: list[Job], done: Done, seconds: float) -> None:
+        rows = 0
+        for job, result, decode_seconds in zip(jobs, done.results, done.decode, strict=True):
+            if isinstance(result, list):  # failures are quick, and say nothing about good requests
+                rows += job.task.rows
+                if job.task.shapes is None:
+                    size = job.size.bit_length()
+                    self._decode_seconds[size] = _blend(self._decode_seconds.get(size), decode_seconds)
+        if rows:
+            self._row_seconds[slot.placement] = _blend(
+                self.row_seconds(slot), (seconds - sum(done.decode)) / rows
+            )
+            self.measured_at = time.monotonic()
+
+
+def _blend(estimate: float | None, sample: float) -> float:
+    return sample if not estimate else estimate + _SMOOTHING * (min(sample, _OUTLIER * estimate) - estimate)

@@ -1,0 +1,1 @@
+"""What runs in child processes. Only this side imports NumPy, Pillow and the engines."""

@@ -1,0 +1,90 @@
+"""Decodes the pictures of a batch, with no more of them open at once than the memory budget allows."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+
+from PIL.Image import Image
+
+from edged.board.process import release_memory
+from edged.errors import EdgedError, ResourceExhaustedError
+from edged.serving.messages import Busy, Limits
+from edged.text import mebibytes
+from edged.vision.decode import decode
+from edged.vision.recipe import Recipe
+
+_LARGE = 4 << 20  # bytes: above this, a decode may take long enough on a board to look like a hang
+_SECONDS_PER_BYTE = 1 / (1 << 20)  # several times what the slowest board and format need
+
+Send = Callable[[object], None]
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._limits = Limits(0, 0, 1)
+        self._threads: ThreadPoolExecutor | None = None
+        self._changed = threading.Condition()
+        self._turns: deque[object] = deque()
+        self._in_use = 0
+
+    def configure(self, limits: Limits) -> None:
+        self._limits = limits
+        if limits.decode_threads > 1 and self._threads is None:
+            self._threads = ThreadPoolExecutor(limits.decode_threads)
+
+    def decode(
+        self, files: Sequence[bytes], recipe: Recipe, send: Send
+    ) -> list[tuple[Image | EdgedError, float]]:
+        """Each picture, or what is wrong with it, with its share of the seconds taken."""
+        one = partial(self._decode, recipe=recipe, send=send)
+        if self._threads is None or len(files) == 1:
+            return list(map(one, files))
+        start = time.perf_counter()
+        decoded = list(self._threads.map(one, files))
+        share = (time.perf_counter() - start) / sum(seconds for _, seconds in decoded)
+        return [(picture, seconds * share) for picture, seconds in decoded]
+
+    def _decode(self, file: bytes, recipe: Recipe, send: Send) -> tuple[Image | EdgedError, float]:
+        start = time.perf_counter()
+        picture: Image | EdgedError
+        try:
+            picture = decode(file, recipe, self._limits.max_pixels, partial(self._reserve, send))
+        except EdgedError as error:
+            picture = type(error)(str(error))  # without the traceback, which holds the pixels
+        except MemoryError:
+            picture = ResourceExhaustedError("there is not enough memory to decode this picture")
+        return picture, time.perf_counter() - start
+
+    @contextmanager
+    def _reserve(self, send: Send, size: int) -> Iterator[None]:
+        if size <= _LARGE:  # the budget has this much set aside for every lane
+            yield
+            return
+        if size > self._limits.decode_bytes:
+            raise ResourceExhaustedError(
+                f"decoding this picture takes {mebibytes(size)}, and the memory budget leaves "
+                f"{mebibytes(self._limits.decode_bytes)} for that; send it smaller or as a baseline JPEG"
+            )
+        with self._changed:
+            self._turns.append(turn := object())
+            while self._turns[0] is not turn or (
+                self._in_use and self._in_use + size > self._limits.decode_bytes
+            ):
+                send(Busy(1.0))
+                self._changed.wait(0.5)
+            self._turns.popleft()
+            self._in_use += size
+            self._changed.notify_all()
+        try:
+            send(Busy(size * _SECONDS_PER_BYTE))
+            yield
+        finally:
+            if size > 8 * _LARGE:
+                release_memory()
+            with self._changed:
+                self._in_use -= size
+                self._changed.notify_all()
