@@ -1,0 +1,1 @@
+"""The protocols. These modules only translate; `edged.serving.core` holds the logic."""

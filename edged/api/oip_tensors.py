@@ -1,0 +1,64 @@
+"""The Open Inference Protocol's tensors, raw or typed, in edged's form."""
+
+from array import array
+
+from edged.errors import InvalidArgumentError
+from edged.protos import oip
+from edged.tensors import STRING, Tensor, join_strings
+from edged.text import quoted
+
+# Each datatype's dtype, its field of typed contents, and its code for `array`.
+_TYPES = {
+    "BOOL": ("bool", "bool_contents", "B"),
+    "UINT8": ("uint8", "uint_contents", "B"),
+    "UINT16": ("uint16", "uint_contents", "H"),
+    "UINT32": ("uint32", "uint_contents", "I"),
+    "UINT64": ("uint64", "uint64_contents", "Q"),
+    "INT8": ("int8", "int_contents", "b"),
+    "INT16": ("int16", "int_contents", "h"),
+    "INT32": ("int32", "int_contents", "i"),
+    "INT64": ("int64", "int64_contents", "q"),
+    "FP16": ("float16", "", ""),
+    "FP32": ("float32", "fp32_contents", "f"),
+    "FP64": ("float64", "fp64_contents", "d"),
+    "BYTES": (STRING, "bytes_contents", ""),
+}
+_DATATYPES = {dtype: name for name, (dtype, _, _) in _TYPES.items()}
+
+
+def datatype(dtype: str) -> str:
+    return _DATATYPES.get(dtype) or dtype.upper()
+
+
+def read_inputs(request: oip.ModelInferRequest) -> list[Tensor]:
+    raw = request.raw_input_contents
+    if raw and len(raw) != len(request.inputs):
+        raise InvalidArgumentError(
+            f"got {len(raw)} raw contents for {len(request.inputs)} inputs; expected one each"
+        )
+    tensors = []
+    for index, tensor in enumerate(request.inputs):
+        if tensor.datatype not in _TYPES:
+            raise InvalidArgumentError(
+                f"input {quoted(tensor.name)} has the datatype {quoted(tensor.datatype)}; "
+                f"expected one of {', '.join(_TYPES)}"
+            )
+        data = raw[index] if raw else _pack(tensor)
+        tensors.append(Tensor(tensor.name, _TYPES[tensor.datatype][0], tuple(tensor.shape), data))
+    return tensors
+
+
+def _pack(tensor: oip.ModelInferRequest.InferInputTensor) -> bytes:
+    dtype, field, code = _TYPES[tensor.datatype]
+    values = getattr(tensor.contents, field, ())
+    if not values:
+        places = " or ".join(filter(None, (field, "raw_input_contents")))
+        raise InvalidArgumentError(
+            f"input {quoted(tensor.name)} has no values; {tensor.datatype} goes in {places}"
+        )
+    try:
+        return join_strings(values) if dtype == STRING else array(code, values[:]).tobytes()
+    except OverflowError as error:
+        raise InvalidArgumentError(
+            f"input {quoted(tensor.name)} has values outside {tensor.datatype}"
+        ) from error

@@ -1,0 +1,62 @@
+"""A model's state, as edged.v1 tells it."""
+
+from edged.graph.facts import Port
+from edged.protos import v1
+from edged.serving.core import Core
+from edged.serving.examiner import Verdict
+from edged.serving.model import Endpoint
+from edged.serving.pool import Slot
+
+
+def model_status(core: Core, name: str) -> v1.ModelStatus:
+    repository = core.repository
+    if name in repository.pending and name not in repository.models:
+        return v1.ModelStatus(
+            name=name, state=v1.ModelStatus.LOADING, reason="it has not passed its trial yet"
+        )
+    if name not in repository.models:
+        return v1.ModelStatus(name=name, state=v1.ModelStatus.FAILED, reason=repository.failures[name])
+    model = repository.models[name]
+    endpoint = model.default
+    if repository.is_ready(name):
+        state, reason = v1.ModelStatus.READY, ""
+    elif failure := core.pool.failure(endpoint):
+        state, reason = v1.ModelStatus.FAILED, failure
+    else:
+        state, reason = v1.ModelStatus.LOADING, "its worker is starting"
+    refusals = {"classify": endpoint.why_no_classes or endpoint.why_no_pictures, "predict": ""}
+    return v1.ModelStatus(
+        name=name,
+        version=endpoint.files.version,
+        state=state,
+        reason=reason,
+        tasks=[task for task, refusal in refusals.items() if not refusal],
+        refusals={task: refusal for task, refusal in refusals.items() if refusal},
+        signatures=[_signature(each) for each in model.endpoints],
+        engines=[_engine(verdict, core.pool.slots.get(endpoint, [])) for verdict in endpoint.verdicts],
+    )
+
+
+def _signature(endpoint: Endpoint) -> v1.SignatureInfo:
+    def info(port: Port) -> v1.TensorInfo:
+        shape = endpoint.open_shape(port)
+        return v1.TensorInfo(
+            name=port.name, dtype=port.dtype, shape=shape, scale=port.scale, zero_point=port.zero_point
+        )
+
+    entry = endpoint.entry
+    return v1.SignatureInfo(
+        name=entry.signature, inputs=map(info, entry.inputs), outputs=map(info, entry.outputs)
+    )
+
+
+def _engine(verdict: Verdict, slots: list[Slot]) -> v1.EngineStatus:
+    status = v1.EngineStatus(
+        engine=verdict.engine, device=verdict.device.name if verdict.device else "", note=verdict.failure
+    )
+    if verdict.passed:
+        status.milliseconds, status.note = 1000 * verdict.stacks[0].seconds, verdict.passed.note
+    if loaded := [slot for slot in slots if slot.loaded and slot.seat.verdict is verdict]:
+        status.lanes, status.threads = len(loaded), loaded[0].placement.threads
+        status.batch_sizes.extend(stack.rows for stack in loaded[0].seat.stacks)
+    return status
