@@ -15,4 +15,6 @@ def load(module: str) -> dict[str, Any]:
     compiled = Path(__file__).with_name(f"{module}.binpb").read_bytes()
     messages = message_factory.GetMessages(list(descriptor_pb2.FileDescriptorSet.FromString(compiled).file))
     file = next(iter(messages.values())).DESCRIPTOR.file
-    return {"DESCRIPTOR": file} | {name: messages[f"{file.package}.{name}"] for name in file.message_types_by_name}
+    return {"DESCRIPTOR": file} | {
+        name: messages[f"{file.package}.{name}"] for name in file.message_types_by_name
+    }
