@@ -126,7 +126,7 @@ class Client(_Base):
     def predict(
         self, inputs: Inputs, outputs: Sequence[str] = (), **options: Unpack[Options]
     ) -> dict[str, Tensor]:
-        """The model's outputs by name, for one array or for arrays by name. `Tensor.numpy()` gives an array."""
+        """The outputs by name, for one array or for arrays by name. `Tensor.numpy()` gives an array."""
         return self._ask(_predict(inputs, outputs, **options))
 
     def models(self, timeout: float | None = None) -> list[v1.ModelStatus]:
