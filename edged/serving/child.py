@@ -23,10 +23,6 @@ _SIGNALS: dict[int, str] = {
 }
 
 
-class HangError(CrashError):
-    """This very call outlasted its limit, where the others only lost their process."""
-
-
 class Channel(asyncio.BufferedProtocol):
     """One socket to one thread of the child, with one call under way at a time."""
 
@@ -70,6 +66,7 @@ class Channel(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         self._filled += nbytes
+        self._child.heard_at = self._loop.time()
         while self._filled >= HEADER.size:
             end = HEADER.size + HEADER.unpack_from(self._buffer)[0]
             received = memoryview(self._buffer)[: self._filled]
@@ -103,7 +100,9 @@ class Channel(asyncio.BufferedProtocol):
             self._watch(self._loop.time() + self._limit)
             return
         self._child.hung_for = self._limit
-        self._settle(HangError(f"no answer in {self._limit:.3g} s"))
+        # If all of the process fell silent, this call may merely be the first to run out of time.
+        if self._loop.time() - self._child.heard_at < self._limit / 2:
+            self._child.culprit = self
         self._child.kill()
 
 
@@ -113,7 +112,8 @@ class Child:
     def __init__(self, lanes: int = 0, excused: Callable[[], bool] = bool) -> None:
         """While `excused` holds, a late lane is not taken for a hung one."""
         self.excused = excused
-        self.hung_for = 0.0
+        self.hung_for = self.heard_at = 0.0
+        self.culprit: Channel | None = None  # the one that hung while others still answered
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.control, *self.lanes = self._channels = [Channel(self) for _ in range(lanes + 1)]
         self._sockets, theirs = zip(*(socket.socketpair() for _ in self._channels), strict=True)

@@ -51,7 +51,8 @@ class Worker:
         self.idle: list[Channel] = []
         self.tasks_running = 0
         self.tasks_lost = 0  # how many were running when it last died
-        self.was_hung = False  # then the call that hung is known, and the others are innocent
+        self.was_hung = False
+        self.culprit: Channel | None = None  # where the cause of that is known, the others are innocent
         self.restarts = 0
         self.started_at = self.start_seconds = 0.0
         self.limits = Limits(settings.max_pixels, 0, 1)
@@ -62,6 +63,11 @@ class Worker:
         self._wake = asyncio.Event()
         self._child: Child | None = None
         self._supervisor = asyncio.create_task(self._supervise())
+
+    @property
+    def missing(self) -> list[Slot]:
+        """The slots that it is loading, or is about to."""
+        return [slot for slot in self.wanted if not slot.loaded and slot.rest_until <= time.monotonic()]
 
     def wake(self) -> None:
         self._wake.set()
@@ -81,11 +87,11 @@ class Worker:
                 self._child = child = Child(self.width, excused=lambda: self._loading)
                 child.lost.add_done_callback(self._lost)
                 await child.connect()
-                await child.control.call(self.limits, self._settings.trial_seconds)
+                await self._control(child, self.limits, 0.0 if stillborn > 1 else self.start_seconds)
                 self.start_seconds, stillborn = time.monotonic() - self.started_at, 0
                 self.idle = list(child.lanes)
                 await self._converge(child)
-            except CrashError as error:
+            except EdgedError as error:
                 ending = await self._child.end() if self._child else str(error)
                 self._child = None
             repeated.warning("the %s worker %s; starting another", self.device, ending)
@@ -97,6 +103,7 @@ class Worker:
     def _lost(self, _: object) -> None:
         self.tasks_lost, self.idle, self.started_at = self.tasks_running, [], time.monotonic()
         self.was_hung = bool(self._child and self._child.hung_for)
+        self.culprit = self._child.culprit if self._child else None
         for slot in self._loaded:
             slot.loaded = False
         self._loaded = []
@@ -108,13 +115,12 @@ class Worker:
         while not child.lost.done():
             self._wake.clear()
             unwanted = [slot for slot in self._loaded if slot not in self.wanted]
-            missing = [s for s in self.wanted if not s.loaded and s.rest_until <= time.monotonic()]
             if spent := [slot for slot in unwanted if not slot.busy]:
                 self._loaded.remove(spent[0])
                 await self._control(child, Unload(spent[0].number))
             elif unwanted:  # their memory is needed first
                 await asyncio.sleep(0.005)
-            elif missing:
+            elif missing := self.missing:
                 await self._load(child, missing[0])
             else:
                 # Lanes have their own time limits; this finds a process that hangs with nothing to do.
@@ -131,7 +137,7 @@ class Worker:
         endpoint, start = slot.seat.endpoint, time.monotonic()
         scoring = endpoint.classifier.scoring if endpoint.classifier else None
         try:
-            await child.control.call(self.limits, self._settings.trial_seconds)
+            await self._control(child, self.limits, slot.load_seconds)
             load = Load(slot.number, endpoint.source, slot.placement, slot.seat.stacks, scoring)
             slot.row_seconds = await self._control(child, load, slot.load_seconds)
         except CrashError:

@@ -11,7 +11,7 @@ from edged.errors import CrashError, EdgedError, ResourceExhaustedError, Unavail
 from edged.logs import repeated
 from edged.serving.admission import check_deadline, check_room
 from edged.serving.budget import Budget
-from edged.serving.child import Channel, HangError
+from edged.serving.child import Channel
 from edged.serving.messages import Batch, Done, Row, Task
 from edged.serving.metrics import Metrics
 from edged.serving.model import Endpoint
@@ -78,7 +78,7 @@ class Scheduler:
                 queue.discard(job)
             # A failure's traceback leads back here; this keeps that loop from holding the pictures.
             jobs.clear()
-            del tasks, request
+            del tasks, request, job
 
     def _pool_changed(self) -> None:
         for endpoint, queue in list(self.queues.items()):
@@ -108,7 +108,9 @@ class Scheduler:
             if slot.busy or not slot.loaded or worker in reserved:
                 continue
             cores = slot.placement.threads if worker.device == CPU else 1
-            if next(iter(queue)).is_suspect:
+            if (first := next(iter(queue))).is_suspect:
+                if first.convictions and worker.missing:
+                    continue  # or the next death could as well be the fault of a model that is loading
                 cores = worker.width
             if cores > worker.free or not worker.idle:
                 reserved.add(worker)  # or narrower jobs would keep taking the cores that it waits for
@@ -120,10 +122,12 @@ class Scheduler:
 
     def _waits_for_more(self, queue: Queue, slot: Slot) -> bool:
         window = queue.endpoint.settings.batch_wait_ms / 1000
-        if not window or queue.waiting >= slot.seat.stacks[-1].rows:
+        stack = slot.seat.stacks[-1]
+        if not window or sum(line.rows for line in queue.lines.values()) >= stack.rows:
             return False
+        # Half of a job's time is kept for running it and for the way back.
         until = min(
-            min(job.queued_at + window, job.request.urgency.deadline - 2 * slot.seat.stacks[-1].seconds)
+            job.queued_at + min(window, (job.request.urgency.deadline - job.queued_at) / 2 - stack.seconds)
             for job in queue
         )
         if until <= time.monotonic():
@@ -190,35 +194,42 @@ class Scheduler:
         del queue.running[slot]
         if lane.is_open:
             worker.idle.append(lane)
-        if isinstance(error, CrashError):
-            self._retry(queue, jobs, error, worker)
         if error is None:
             queue.learn(slot, jobs, call.result(), seconds)
+        elif isinstance(error, CrashError):
+            _accuse(jobs, worker, lane, queue.endpoint.name)
+            _retry(queue, jobs)
+        elif len(jobs) > 1:  # the fault may lie with one of them
+            _retry(queue, jobs)
+        elif isinstance(error, EdgedError):
+            _fail(jobs[0], error)
         self._pump()  # before the answers, so that the lane works while they are sent
         if error is None:
             self._metrics.batch(slot, [start - job.queued_at for job in jobs], call.result())
             for job, result in zip(jobs, call.result().results, strict=True):
                 _deliver(job, result)
-        elif isinstance(error, EdgedError) and not isinstance(error, CrashError):
-            for job in jobs:
-                _fail(job, type(error)(str(error)))
 
-    def _retry(self, queue: Queue, jobs: list[Job], error: CrashError, worker: Worker) -> None:
-        """Put the jobs of a lost worker back, unless one has shown itself to be the cause."""
-        hung = isinstance(error, HangError)
-        for job in reversed(jobs):
-            job.is_retry = job.may_be_late = True
-            if hung:
-                job.convictions += len(jobs) == 1
-            elif not worker.was_hung:
-                job.is_suspect = True
-                job.convictions += worker.tasks_lost == 1
-            if job.convictions >= _CONVICTIONS:
-                what = f"{'hung' if hung else 'crashed'} model {quoted(queue.endpoint.name)}"
-                repeated.error("a request %s twice, and was given up", what)
-                _fail(job, CrashError(f"this request {what} twice; do not send it again"))
-            elif not job.request.answer.done():
-                queue.add(job, first=True)
+
+def _accuse(jobs: list[Job], worker: Worker, lane: Channel, model: str) -> None:
+    """Note what the loss of a worker says about these jobs, and give up one that is shown to be the cause."""
+    for job in jobs:
+        if worker.culprit:
+            job.convictions += lane is worker.culprit and len(jobs) == 1
+        else:
+            job.is_suspect = True
+            job.convictions += worker.tasks_lost == 1
+        if job.convictions >= _CONVICTIONS:
+            what = f"{'hung' if worker.was_hung else 'crashed'} model {quoted(model)}"
+            repeated.error("a request %s twice, and was given up", what)
+            _fail(job, CrashError(f"this request {what} twice; do not send it again"))
+
+
+def _retry(queue: Queue, jobs: list[Job]) -> None:
+    """Put the jobs back at the front, each to run in a batch of its own."""
+    for job in reversed(jobs):
+        job.is_retry = job.may_be_late = True
+        if not job.request.answer.done():
+            queue.add(job, first=True)
 
 
 def _deliver(job: Job, result: list[Row] | EdgedError) -> None:
