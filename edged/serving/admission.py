@@ -15,7 +15,6 @@ from edged.text import mebibytes, quoted
 
 # A queue shorter than the deadline allows costs no throughput, and absorbs the error of the prediction.
 _CAUTION = 1.6
-_STALE_SECONDS = 1.0
 # A line may hold this many times what is still free, so a flood always leaves room for other models.
 _GREED = 4
 
@@ -32,8 +31,7 @@ def check_room(
     if held and (held + size > max_bytes or line.held_bytes > _GREED * (max_bytes - held)):
         raise ResourceExhaustedError(
             f"the queue of model {name} is full: requests hold {mebibytes(held)} of the "
-            f"{mebibytes(max_bytes)} "
-            "that the memory budget gives them"
+            f"{mebibytes(max_bytes)} that the memory budget gives them"
         )
 
 
@@ -57,12 +55,11 @@ def check_deadline(
     if wait == 0:
         for job in jobs:
             job.may_be_late = False
-        if now - queue.measured_at > _STALE_SECONDS:
+        if queue.is_stale:
             # An estimate that refuses everything would never be corrected, so an old one gives way.
             best = min(min(slot.row_seconds or math.inf, slot.seat.stacks[0].seconds) for slot in slots)
-            own = best * math.ceil(
-                sum(job.task.rows for job in jobs) / len(slots) / slots[0].seat.stacks[-1].rows
-            )
+            runs = sum(job.task.rows for job in jobs) / len(slots) / slots[0].seat.stacks[-1].rows
+            own = min(own, best * math.ceil(runs))
     needed = _CAUTION * (wait + own) if wait else own
     if needed > left:
         raise ResourceExhaustedError(

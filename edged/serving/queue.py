@@ -14,6 +14,7 @@ from edged.serving.pool import Slot
 DEFAULT_PRIORITY, LOWEST_PRIORITY = 5, 9
 
 _SMOOTHING = 0.1
+_STALE_SECONDS = 1.0
 _OUTLIER = 4.0  # one stall may raise an estimate only as if it had taken this many times as long
 
 
@@ -66,12 +67,16 @@ class Queue:
         self.waiting = 0
         self.running: dict[Slot, tuple[int, float]] = {}  # how many jobs, and when they should be done
         self.served = 0.0  # core-seconds that it has had, on the scheduler's clock
-        self.measured_at = -math.inf
+        self._measured_at = -math.inf
         self._row_seconds: dict[Placement, float] = {}
         self._decode_seconds: dict[int, float] = {}  # by the file's size, to the nearest power of two
 
     def __iter__(self) -> Iterator[Job]:
         return (job for line in self.lines.values() for job in line.jobs)
+
+    @property
+    def is_stale(self) -> bool:
+        return time.monotonic() - self._measured_at > _STALE_SECONDS
 
     def line(self, priority: int) -> Line:
         if priority not in self.lines:
@@ -121,13 +126,15 @@ class Queue:
                 rows += job.task.rows
                 if job.task.shapes is None:
                     size = job.size.bit_length()
-                    self._decode_seconds[size] = _blend(self._decode_seconds.get(size), decode_seconds)
+                    self._decode_seconds[size] = self._blend(self._decode_seconds.get(size), decode_seconds)
         if rows:
-            self._row_seconds[slot.placement] = _blend(
+            self._row_seconds[slot.placement] = self._blend(
                 self.row_seconds(slot), (seconds - sum(done.decode)) / rows
             )
-            self.measured_at = time.monotonic()
+            self._measured_at = time.monotonic()
 
-
-def _blend(estimate: float | None, sample: float) -> float:
-    return sample if not estimate else estimate + _SMOOTHING * (min(sample, _OUTLIER * estimate) - estimate)
+    def _blend(self, estimate: float | None, sample: float) -> float:
+        # An estimate that refuses everything gets a sample only when stale, so that one must be enough.
+        if not estimate or (self.is_stale and sample < estimate / 2):
+            return sample
+        return estimate + _SMOOTHING * (min(sample, _OUTLIER * estimate) - estimate)
