@@ -38,8 +38,7 @@ def check(settings: Settings) -> None:
         if not address.is_loopback and not settings.insecure:
             raise SettingsError(
                 f"{flag} would listen on {address}, where anyone who reaches this machine could use "
-                "it without "
-                "credentials; listen on 127.0.0.1, or pass --insecure"
+                "it without credentials; listen on 127.0.0.1, or pass --insecure"
             )
 
 
@@ -88,6 +87,8 @@ async def serve(settings: Settings) -> None:
         await asyncio.sleep(_ARRIVAL_SECONDS)  # requests already on the wire count as accepted
         log.info("stopping after %d requests under way", core.calls)
         await core.drain()
+        if core.calls:
+            log.warning("%d requests were cut off, as drain_seconds ran out", core.calls)
 
 
 def _listen(address: Address) -> socket.socket:

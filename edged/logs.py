@@ -27,8 +27,9 @@ class _RateLimit(logging.Filter):
                 log.warning("%d repeated lines were left out", dropped)
             self._counts.clear()
             self._window = time.monotonic()
-        self._counts[record.msg] += 1
-        return self._counts[record.msg] <= _LINES_PER_WINDOW
+        origin = record.pathname, record.lineno  # not the text, which asyncio makes anew each time
+        self._counts[origin] += 1
+        return self._counts[origin] <= _LINES_PER_WINDOW
 
 
 class _Lines(logging.Formatter):

@@ -4,6 +4,7 @@ import filecmp
 import hashlib
 import os
 import shutil
+import stat
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,8 @@ class Snapshot:
 def take_snapshot(original: Path) -> Snapshot:
     """On disk, where the kernel can drop its pages; in memory if the disk is full or read-only."""
     try:
+        if not stat.S_ISREG(original.stat().st_mode):  # reading a pipe or a device may never end
+            raise ModelError("it is not an ordinary file")
         with original.open("rb") as source:
             try:
                 copy = _on_disk(original, source)

@@ -34,7 +34,7 @@ def discover(arguments: Iterable[str]) -> tuple[dict[str, ModelFiles], dict[str,
                     problems[printable(str(files.path))] = (
                         f"{printable(str(first.path))} has that name; rename one"
                     )
-        except (OSError, ModelError) as error:
+        except (OSError, RuntimeError, ModelError) as error:  # RuntimeError: an unknown ~user
             problems[printable(argument)] = getattr(error, "strerror", None) or str(error)
     return models, problems
 
