@@ -76,9 +76,12 @@ def _labels(files: ModelFiles, facts: Facts, settings: ModelSettings) -> Labels:
     if not found:
         return parse_labels(facts.labels or "")
     try:
-        return parse_labels(decode(read_beside(found[0], _MAX_LABELS)))
+        labels = parse_labels(decode(read_beside(found[0], _MAX_LABELS)))
     except SettingsError as error:
         raise ModelError(f"{found[0].name}: {error}") from error
+    if not labels:
+        raise ModelError(f"{found[0].name} is empty; give one label for each class, or delete it")
+    return labels
 
 
 def _sized(entry: Entry, size: tuple[int, ...]) -> Entry:

@@ -2,6 +2,7 @@
 
 import io
 import math
+import struct
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -97,7 +98,10 @@ def _shrink(image: Image.Image, recipe: Recipe, reserve: Reserve) -> Image.Image
 
 
 def _orientation(image: Image.Image) -> int:
-    return image.getexif().get(_ORIENTATION_TAG, 1)  # type: ignore[no-any-return]
+    try:
+        return image.getexif().get(_ORIENTATION_TAG, 1)  # type: ignore[no-any-return]
+    except (SyntaxError, ValueError, struct.error):  # damaged EXIF does not spoil the pixels
+        return 1
 
 
 def _geometry(
