@@ -48,7 +48,7 @@ def read_inputs(request: oip.ModelInferRequest) -> list[Tensor]:
     return tensors
 
 
-def _pack(tensor: oip.ModelInferRequest.InferInputTensor) -> bytes:
+def _pack(tensor: "oip.ModelInferRequest.InferInputTensor") -> bytes:
     dtype, field, code = _TYPES[tensor.datatype]
     values = getattr(tensor.contents, field, ())
     if not values:

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError, Message
 
-from edged.errors import EdgedError, InvalidArgumentError
+from edged.errors import DeadlineExceededError, EdgedError, InvalidArgumentError, ResourceExhaustedError
 from edged.serving.core import Call, Core
 
 Method = Callable[[Core, Call, Any], Awaitable[Message]]
@@ -31,16 +31,21 @@ def service_handler(
 def _handler(
     core: Core, name: str, request_type: type[Message], method: Method
 ) -> "grpc.RpcMethodHandler[Any, Any]":
-    def parse(content: object) -> Message:
+    def parse(content: object, seconds_left: float | None) -> Message:
+        if not isinstance(content, bytes):  # gRPC has as a rule ended the call, and this is for the count
+            if seconds_left is not None and seconds_left < 0.01:
+                raise DeadlineExceededError("the deadline passed before the message had arrived")
+            raise ResourceExhaustedError("no message arrived, or it was larger than max_message")
         try:
-            return request_type.FromString(content)  # type: ignore[arg-type]
-        except (DecodeError, TypeError) as error:
+            return request_type.FromString(content)
+        except DecodeError as error:
             raise InvalidArgumentError(f"the request is not a {request_type.DESCRIPTOR.full_name}") from error
 
     async def handle(_: object, context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
         try:
             with Call(core, name, context.time_remaining()) as call:
-                return (await method(core, call, parse(await context.read()))).SerializeToString()
+                response = await method(core, call, parse(await context.read(), context.time_remaining()))
+                return response.SerializeToString()
         except EdgedError as error:
             context.set_code(grpc.StatusCode[error.code])
             context.set_details(str(error).encode(errors="replace")[:_MAX_DETAILS].decode(errors="ignore"))

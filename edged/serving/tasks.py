@@ -94,7 +94,7 @@ def tensor_tasks(
 
 def _check(tensor: Tensor, port: Port, expected: list[int]) -> None:
     fits = len(tensor.shape) == len(expected) and all(
-        size == wanted or (wanted == -1 and size > 0)
+        size > 0 if wanted == -1 else size == wanted
         for size, wanted in zip(tensor.shape, expected, strict=True)
     )
     if tensor.dtype != port.dtype or not fits:

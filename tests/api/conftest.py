@@ -1,0 +1,1 @@
+from tests.api.served import served as served
