@@ -87,6 +87,13 @@ class _Question(Generic[T]):
 class _Base:
     def __init__(self, server: str | None, connect: Callable[..., Any]) -> None:
         self.server = server or os.environ.get("EDGED_SERVER") or DEFAULT_SERVER
+        # Left to itself, gRPC would try port 443 for a bare host, and wrap a port that is too large.
+        _, colon, port = self.server.rpartition(":")
+        if not colon or (port.isdecimal() and int(port) > 65535):
+            raise RequestError(
+                f"the server is {self.server!r}; expected HOST:PORT, such as {DEFAULT_SERVER}",
+                "INVALID_ARGUMENT",
+            )
         self._channel = connect(self.server, options=list(_CHANNEL_OPTIONS.items()))
         self._methods = {
             method.name: self._channel.unary_unary(
@@ -102,7 +109,7 @@ class _Base:
 
     def _failure(self, error: grpc.RpcError) -> RequestError:
         code, details = error.code().name, error.details() or ""
-        if code == "UNAVAILABLE" and "connect" in details:
+        if code == "UNAVAILABLE" and details.lower().startswith("failed to connect"):
             details = f"nothing answers at {self.server}; is `edged serve` running there? ({details})"
         return RequestError(details, code)
 
@@ -215,7 +222,7 @@ def _predict(
     request = v1.PredictRequest(outputs=outputs, **fields)
     for name, value in inputs.items() if isinstance(inputs, Mapping) else [("", inputs)]:
         tensor = value if isinstance(value, Tensor) else Tensor.of(value)
-        request.inputs.add(name=name, dtype=tensor.dtype, shape=tensor.shape, data=tensor.data)
+        request.inputs.add(name=name or tensor.name, dtype=tensor.dtype, shape=tensor.shape, data=tensor.data)
     return _Question("Predict", request, timeout, read)
 
 

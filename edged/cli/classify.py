@@ -44,24 +44,26 @@ def classify(
     A bad file is reported and the rest carry on; the exit status is then 1.
     """
 
-    def one(image: Path) -> list[Class] | str:
+    def one(image: Path) -> list[Class] | Exception:
         try:
             return client.classify(image, top, model=model, timeout=timeout)
         except OSError as error:
-            return str(error.strerror)
+            return OSError(error.strerror)
         except RequestError as error:
             if error.code not in _THE_FILES_FAULT:
                 raise
-            return str(error)
+            return RequestError(str(error), error.code)  # without the traceback, which holds the file
 
     with Client(server) as client, ThreadPoolExecutor(_IN_FLIGHT) as threads:
-        results = list(zip(images, threads.map(one, images), strict=True))
-    answers = [(image, result) for image, result in results if not isinstance(result, str)]
+        together = list(zip(images, threads.map(one, images), strict=True))
+        # Large photos can fill a small board's queue, so what was crowded out is sent again by itself.
+        results = [(image, one(image) if _is_exhausted(result) else result) for image, result in together]
+    answers = [(image, result) for image, result in results if not isinstance(result, Exception)]
     if as_json:
         print_json(
             [
-                {"image": str(image), "error": result}
-                if isinstance(result, str)
+                {"image": str(image), "error": str(result)}
+                if isinstance(result, Exception)
                 else {"image": str(image), "classes": list(map(asdict, result))}
                 for image, result in results
             ]
@@ -74,6 +76,10 @@ def classify(
         )
         print_table(("Image", "Score", "Label"), rows)
     for image, result in results:
-        if isinstance(result, str):
+        if isinstance(result, Exception):
             complain(f"{image}: {result}")
     raise SystemExit(int(len(answers) < len(results)))
+
+
+def _is_exhausted(result: object) -> bool:
+    return isinstance(result, RequestError) and result.code == "RESOURCE_EXHAUSTED"

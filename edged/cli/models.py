@@ -47,7 +47,7 @@ def _print_details(status: v1.ModelStatus) -> None:
             t.name,
             t.dtype,
             list(t.shape),
-            f"{t.scale:.6g} × (q - {t.zero_point})" if t.scale else "",
+            f"{t.scale:.6g} × (q {'+' if t.zero_point < 0 else '-'} {abs(t.zero_point)})" if t.scale else "",
         )
         for signature in status.signatures
         for side, ports in (("input", signature.inputs), ("output", signature.outputs))

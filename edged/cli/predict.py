@@ -84,10 +84,11 @@ def predict(
 def _read(argument: str) -> dict[str, Any]:
     import numpy as np
 
-    name, _, file = ("", "", argument) if Path(argument).exists() else argument.rpartition("=")
+    is_named = "=" in argument and not Path(argument).exists()
+    name, file = argument.split("=", 1) if is_named else ("", argument)
     try:
         content = json.loads(Path(file).read_bytes()) if file.lower().endswith(".json") else np.load(file)
-        return dict(content) if hasattr(content, "keys") else {name: content}
+        arrays = dict(content) if hasattr(content, "keys") else {"": content}
     except OSError as error:
         raise click.FileError(file, error.strerror) from error
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
@@ -97,6 +98,11 @@ def _read(argument: str) -> dict[str, Any]:
             else "expected a .npy, .npz or .json file of numbers"
         )
         raise InvalidArgumentError(f"cannot read {file}: {cause}") from error
+    if name and len(arrays) != 1:
+        raise InvalidArgumentError(
+            f"{file} holds {len(arrays)} arrays; leave out {name}= to send them by name"
+        )
+    return {name or own_name: values for own_name, values in arrays.items()}
 
 
 def _typed(name: str, values: Any, status: v1.ModelStatus, signature: str) -> Array:
@@ -123,7 +129,7 @@ def _printable(tensor: Tensor) -> Array:
     import numpy as np
 
     return (
-        np.char.decode(tensor.numpy().astype(bytes), errors="replace")
+        np.char.decode(tensor.numpy().astype(bytes), "utf-8", "replace")
         if tensor.dtype == STRING
         else tensor.numpy()
     )
