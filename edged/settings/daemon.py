@@ -63,7 +63,7 @@ def _from_variables() -> dict[str, Any]:
         key = variable.removeprefix(_PREFIX).lower()
         if key in hints:
             is_list = get_origin(hints[key]) is tuple
-            table[key] = [item.strip() for item in value.split(",")] if is_list else value
+            table[key] = [item.strip() for item in value.split(",") if item.strip()] if is_list else value
         # Only near misses are errors: Kubernetes, for one, sets EDGED_PORT for a service of that name.
         elif close := difflib.get_close_matches(key, hints, 1, cutoff=0.8):
             raise SettingsError(f"unknown variable {variable}; did you mean {_PREFIX}{close[0].upper()}?")

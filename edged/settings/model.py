@@ -28,8 +28,8 @@ class MeanStd:
 class ModelSettings:
     labels: str | None = None
     normalize: Literal["imagenet", "signed", "unit", "raw"] | MeanStd | None = None
-    resize: Literal["stretch", "letterbox", "crop"] = "stretch"
-    crop: float = 0.875
+    resize: Literal["stretch", "letterbox", "crop"] | None = None  # "crop" if `crop` is given, else "stretch"
+    crop: float | None = None
     color: Literal["rgb", "bgr"] = "rgb"
     size: tuple[int, ...] = ()
     output: str | None = None
@@ -41,7 +41,7 @@ class ModelSettings:
 
     def __post_init__(self) -> None:
         require_positive(self, "threads", "max_batch")
-        if not 0 < self.crop <= 1:
+        if self.crop is not None and not 0 < self.crop <= 1:
             raise SettingsError(
                 f"crop is {self.crop}; expected the share of the picture to keep, such as 0.875"
             )

@@ -29,7 +29,7 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> Self:
         host, _, port = text.strip().rpartition(":")
-        if not 0 <= int(port) <= 65535:
+        if not 0 <= int(port) <= 65535 or (":" in host and not host.endswith("]")):
             raise ValueError(text)
         return cls(host.strip("[]") or "127.0.0.1", int(port))
 

@@ -30,7 +30,7 @@ class Classifier:
     labels: Labels
 
     def label(self, index: int) -> str:
-        return self.labels[index] if self.labels else ""
+        return self.labels[index] if index < len(self.labels) else ""
 
 
 def find_classifier(

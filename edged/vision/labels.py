@@ -31,7 +31,9 @@ def _by_index(lines: list[str]) -> dict[int, str] | None:
     matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
     labels = {int(match[1]): match[2] for match in matches}
     is_index = len(labels) == len(lines) > 0 and min(labels) <= 1 and max(labels) < 2 * len(labels)
-    return labels if is_index else None
+    names = [name for name in labels.values() if name != _UNUSED]
+    is_unit = 2 * len(set(names)) <= len(names)  # "1 star", "2 stars", "3 stars", "4 stars"
+    return labels if is_index and not is_unit else None
 
 
 def align(labels: Labels, classes: int) -> Labels:

@@ -18,6 +18,7 @@ SCALINGS = {
 BYTE_LOW = {"uint8": 0, "int8": -128}
 _PIXEL_RANGES = ((-1, 1), (0, 1), (0, 255))
 _SMALLEST_SIDE = 8
+_USUAL_CROP = 0.875
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,16 @@ def image_recipe(entry: Entry, facts: Facts, settings: ModelSettings, toml: str)
     height, width, channels, channels_first = _layout(port)
     if any(port.free) and not settings.size:
         raise ModelError(f"its input has no fixed size; add size = [HEIGHT, WIDTH] to {toml}")
+    if settings.size not in ((), (height, width)):
+        raise ModelError(
+            f"size in {toml} is {list(settings.size)}, but its input is {[height, width]}; "
+            "size is for an input that leaves both its height and its width free"
+        )
     gain, offset = _mapping(port, channels, facts, settings, toml)
     color: Literal["rgb", "bgr", "grey"] = "grey" if channels == 1 else settings.color
-    return Recipe(
-        height, width, color, channels_first, settings.resize, settings.crop, port.dtype, gain, offset
-    )
+    resize = settings.resize or ("crop" if settings.crop else "stretch")
+    crop = settings.crop or _USUAL_CROP
+    return Recipe(height, width, color, channels_first, resize, crop, port.dtype, gain, offset)
 
 
 def _layout(port: Port) -> tuple[int, int, int, bool]:
