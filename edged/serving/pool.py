@@ -87,7 +87,7 @@ class Worker:
                 self._child = child = Child(self.width, excused=lambda: self._loading)
                 child.lost.add_done_callback(self._lost)
                 await child.connect()
-                await self._control(child, self.limits, 0.0 if stillborn > 1 else self.start_seconds)
+                await self._control(child, self.limits, self.start_seconds, stillborn - 1)
                 self.start_seconds, stillborn = time.monotonic() - self.started_at, 0
                 self.idle = list(child.lanes)
                 await self._converge(child)
@@ -137,9 +137,9 @@ class Worker:
         endpoint, start = slot.seat.endpoint, time.monotonic()
         scoring = endpoint.classifier.scoring if endpoint.classifier else None
         try:
-            await self._control(child, self.limits, slot.load_seconds)
+            await self._control(child, self.limits, slot.load_seconds, slot.failures)
             load = Load(slot.number, endpoint.source, slot.placement, slot.seat.stacks, scoring)
-            slot.row_seconds = await self._control(child, load, slot.load_seconds)
+            slot.row_seconds = await self._control(child, load, slot.load_seconds, slot.failures)
         except CrashError:
             self._failed(slot, f"while loading it, its worker {await child.end()}")
             raise
@@ -151,10 +151,13 @@ class Worker:
             self._loaded.append(slot)
             self._changed()
 
-    async def _control(self, child: Child, message: object, took_before: float = 0.0) -> float:
+    async def _control(
+        self, child: Child, message: object, took_before: float = 0.0, failures: int = 0
+    ) -> float:
         """Engines may hold the GIL while they load and unload, so lanes are not timed meanwhile."""
-        settings = self._settings
-        limit = 5 * settings.hang_seconds + 10 * took_before if took_before else settings.trial_seconds
+        limit = self._settings.trial_seconds
+        if took_before:  # longer after each failure, in case it was only slow
+            limit = min(limit, (5 * self._settings.hang_seconds + 10 * took_before) * (1 + failures))
         self._loading = True
         try:
             seconds: float = await child.control.call(message, limit)
@@ -163,7 +166,7 @@ class Worker:
         return seconds
 
     def _failed(self, slot: Slot, reason: str) -> None:
-        slot.failures, slot.failure, slot.load_seconds = slot.failures + 1, reason, 0.0
+        slot.failures, slot.failure = slot.failures + 1, reason
         slot.rest_until = time.monotonic() + _rest(slot.failures)
         if slot.failures == _FREE_TRIES:
             log.error("%s cannot be loaded on %s: %s", slot.seat.endpoint.name, slot.placement.engine, reason)

@@ -112,6 +112,18 @@ def test_readiness_tells_the_truth_while_a_worker_is_away(tmp_path):
         assert (rig.get("/readyz")[0], rig.health(), rig.health("m")) == (200, "SERVING", "SERVING")
 
 
+def test_a_load_that_hangs_after_one_that_failed_is_ended_too(tmp_path):
+    (healed := tmp_path / "healed").touch()
+    options = {"options": "on_load = 'hang'", "hang_seconds": 0.1}
+    with Rig(doubler(tmp_path, "m"), "--cores", 1, home=tmp_path, **options) as rig:
+        healed.unlink()
+        rig.worker().kill()
+        wait_for(lambda: rig.restarts() >= 3, "two hung loads to be ended")
+        healed.touch()
+        rig.worker()
+        assert rig.send().is_doubled()
+
+
 def test_a_model_that_no_longer_loads_is_refused_with_the_cause_and_comes_back(tmp_path):
     (healed := tmp_path / "healed").touch()
     with Rig(doubler(tmp_path, "m"), "--cores", 1, home=tmp_path, options="on_load = 'segfault'") as rig:
