@@ -3,9 +3,12 @@
 import time
 
 import numpy as np
+import psutil
 import pytest
 
-from tests.daemon import wait_for
+from edged.client import RequestError
+from tests.daemon import Daemon, wait_for
+from tests.models import colour_model
 from tests.plugins.faulty import Fault, marked
 from tests.serving.rig import Rig, doubler
 
@@ -82,3 +85,13 @@ def test_a_queue_is_bounded_in_bytes_and_leaves_room_for_other_models(rig):
             held.append(rig.enqueue("a"))
             assert not any(sent.call.done() for sent in held)
             cancel(rig, held)
+
+
+def test_failed_requests_do_not_stay_in_memory(tmp_path):
+    with Daemon(colour_model(tmp_path / "m.tflite"), "--cores", 1, home=tmp_path) as daemon:
+        front = psutil.Process(daemon.process.pid)
+        before = front.memory_info().rss
+        for _ in range(30):
+            with pytest.raises(RequestError):
+                daemon.client.classify(bytes(10 << 20))
+            assert front.memory_info().rss - before < 120 << 20
