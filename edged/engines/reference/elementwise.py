@@ -1,0 +1,206 @@
+"""Operators that work on each element alone. On 8 bits they are tabulated once and then looked up."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from edged.engines.reference import fixed_point
+from edged.engines.reference.fixed_point import Multiplier, round_away
+from edged.engines.reference.kernel import (
+    FLOAT,
+    INDEX,
+    PLAIN,
+    QUANTIZED,
+    Kernel,
+    alike,
+    per_op,
+    quantization,
+    type_of,
+)
+from edged.engines.reference.results import ACTIVATIONS, activate, centered, dequantize, quantize, store
+from edged.graph.form import Array, Op
+
+Function = Callable[..., Array]
+_HEADROOM = 20  # bits that ADD and SUB shift their operands by, to bring them to one scale without loss
+
+
+def look_up(table: Array, stored: Array) -> Array:
+    """table[stored], from bytes to bytes. Indexing would first widen every byte to an address."""
+    translated = bytearray(np.ascontiguousarray(stored).data).translate(table.tobytes())
+    return np.frombuffer(translated, table.dtype).reshape(stored.shape)
+
+
+def _tabulated(steps: Function) -> Function:
+    """A kernel from `steps`, which maps each operand's steps from zero to those of the result."""
+
+    @per_op
+    def table(op: Op) -> Array:
+        every = np.arange(256, dtype=np.uint8)
+        operands = [centered(every.view(tensor.dtype), tensor) for tensor in op.inputs if tensor]
+        return store(op, steps(op, *np.meshgrid(*operands, indexing="ij", sparse=True))).ravel()
+
+    def compute(op: Op, first: Array, second: Array | None = None) -> Array:
+        if second is None:
+            return look_up(table(op), first)
+        pairs = first.view(np.uint8).astype(np.uint16) * np.uint16(256) + second.view(np.uint8)
+        return table(op).take(pairs)
+
+    return compute
+
+
+def _kernel(real: Function, steps: Function | None = None, types: tuple[str, ...] = FLOAT) -> Kernel:
+    """An operator that is `real` on `types` and, if `steps` is given, that on quantised tensors."""
+    tabulated = steps and _tabulated(steps)
+
+    def compute(op: Op, *operands: Array) -> Array:
+        if tabulated and operands[0].itemsize == 1:
+            return tabulated(op, *operands)
+        return activate(op, real(op, *operands))
+
+    return Kernel(compute, alike(*types, *(QUANTIZED if steps else ()), operands=slice(None)))
+
+
+def _of(function: Function) -> Function:
+    return lambda op, *operands: function(*operands)
+
+
+def _scales(op: Op) -> list[np.float32]:
+    """Of each operand, then of the result. TFLite combines most of them in single precision."""
+    return [np.float32(quantization(tensor).scale) for tensor in (*op.inputs, *op.outputs)]
+
+
+def _through_reals(function: Function) -> Kernel:
+    """An operator whose table TFLite also fills by computing in float32."""
+
+    def steps(op: Op, x: Array) -> Array:
+        source, result = _scales(op)
+        return round_away(function(x.astype(np.float32) * source) * (np.float32(1) / result))
+
+    return _kernel(_of(function), steps)
+
+
+def _sum(combine: np.ufunc) -> Kernel:
+    def steps(op: Op, a: Array, b: Array) -> Array:
+        first, second, result = map(float, _scales(op))
+        common = 2 * max(first, second)
+        a, b = Multiplier.of(first / common)(a << _HEADROOM), Multiplier.of(second / common)(b << _HEADROOM)
+        return np.asarray(Multiplier.of(common / (result * 2**_HEADROOM))(combine(a, b)))
+
+    return _kernel(_of(combine), steps, FLOAT + INDEX)
+
+
+def _mul_steps(op: Op, a: Array, b: Array) -> Array:
+    first, second, result = _scales(op)
+    return np.asarray(Multiplier.of(first * second / result)(a * b))
+
+
+def _rescaled(op: Op, x: Array) -> Array:
+    source, *_, result = _scales(op)
+    return np.asarray(Multiplier.of(source / result)(x))
+
+
+def _leaky_relu_steps(op: Op, x: Array) -> Array:
+    source, result = _scales(op)
+    slope = Multiplier.of(source * np.float32(op.options["alpha"]) / result)
+    return np.where(x >= 0, _rescaled(op, x), slope(x))
+
+
+def _prelu(x: Array, slope: Array) -> Array:
+    return np.where(x >= 0, x, x * slope)
+
+
+def _prelu_steps(op: Op, x: Array, slope: Array) -> Array:
+    return np.where(x >= 0, _rescaled(op, x), _mul_steps(op, x, slope))
+
+
+def _hard_swish(x: Array) -> Array:
+    return np.asarray(x * np.clip(x + np.float32(3), 0, 6) / np.float32(6))
+
+
+def _hard_swish_steps(op: Op, x: Array) -> Array:
+    """x × gate in 16-bit fixed point, where the gate climbs from 0 at -3 to 1 at 3."""
+    source, result = _scales(op)
+    x, source = x << 7, source / np.float32(128)
+    to_result, to_gate = Multiplier.of(source / result), Multiplier.of(source / np.float32(3 / 32768))
+
+    def shifted(values: Array, places: int) -> Array:
+        return np.asarray(np.clip(values << places, -32768, 32767))
+
+    def times(values: Array, multiplier: Multiplier) -> Array:
+        mantissa = min((multiplier.mantissa + (1 << 15)) >> 16, 32767)
+        return np.asarray(fixed_point.multiply(values, mantissa, bits=15))
+
+    if to_gate.exponent > 0:
+        gate = shifted(times(shifted(x, to_gate.exponent - 1), to_gate), 1)
+    else:
+        gate = fixed_point.shift_right(times(x, to_gate), -to_gate.exponent)
+    product = ((gate + 32768) >> 1) * times(x, to_result)
+    truncated = np.sign(product) * (np.abs(product) >> 15)
+    return np.asarray(fixed_point.shift_right(truncated, -to_result.exponent))
+
+
+def _logistic(x: Array) -> Array:
+    return np.asarray(np.float32(1) / (np.float32(1) + np.exp(-x)))
+
+
+def _divide(a: Array, b: Array) -> Array:
+    return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+
+
+def _floor_divide(a: Array, b: Array) -> Array:
+    return np.asarray(np.floor(a.astype(np.float64) / b) if a.dtype.kind == "f" else a // b)
+
+
+_requantize = _tabulated(lambda op, x: Multiplier.of(np.divide(*_scales(op), dtype=np.float64))(x))
+
+
+def _quantize(op: Op, values: Array) -> Array:
+    return quantize(values, op.outputs[0]) if values.dtype.kind == "f" else _requantize(op, values)
+
+
+def _converts(sources: tuple[str, ...], results: tuple[str, ...]) -> Callable[[Op], bool]:
+    return lambda op: (
+        [type_of(t) in sources for t in op.inputs] == [True] and type_of(op.outputs[0]) in results
+    )
+
+
+def _extreme(function: np.ufunc) -> Kernel:
+    """Picking between stored values needs no arithmetic, as operands and result share their scale."""
+    return replace(_kernel(_of(function)), accepts=alike(*FLOAT, *INDEX, *QUANTIZED, operands=slice(None)))
+
+
+KERNELS = {
+    "ABS": _kernel(_of(np.abs)),
+    "ADD": _sum(np.add),
+    "CAST": Kernel(
+        lambda op, values: values.astype(op.outputs[0].dtype), _converts(PLAIN + QUANTIZED, PLAIN + QUANTIZED)
+    ),
+    "DEQUANTIZE": Kernel(
+        lambda op, stored: dequantize(stored, op.inputs[0]),
+        _converts(("float16", *QUANTIZED, "per-channel int8"), FLOAT),
+    ),
+    "DIV": _kernel(_of(_divide), types=(*FLOAT, "int32")),
+    "EXP": _kernel(_of(np.exp)),
+    "FLOOR": _kernel(_of(np.floor)),
+    "FLOOR_DIV": _kernel(_of(_floor_divide), types=(*FLOAT, "int32")),
+    "HARD_SWISH": _kernel(_of(_hard_swish), _hard_swish_steps),
+    "LEAKY_RELU": _kernel(
+        lambda op, x: _prelu(x, np.array(op.options["alpha"], np.float32)), _leaky_relu_steps
+    ),
+    "LOGISTIC": _through_reals(_logistic),
+    "MAXIMUM": _extreme(np.maximum),
+    "MINIMUM": _extreme(np.minimum),
+    "MUL": _kernel(_of(np.multiply), _mul_steps, FLOAT + INDEX),
+    "NEG": _kernel(_of(np.negative)),
+    "PRELU": _kernel(_of(_prelu), _prelu_steps),
+    "QUANTIZE": Kernel(_quantize, _converts(FLOAT + QUANTIZED, QUANTIZED)),
+    "RSQRT": _kernel(lambda op, x: np.float32(1) / np.sqrt(x)),
+    "SQRT": _kernel(_of(np.sqrt)),
+    "SQUARE": _kernel(_of(np.square)),
+    "SQUARED_DIFFERENCE": _kernel(lambda op, a, b: np.square(a - b)),
+    "SUB": _sum(np.subtract),
+    "TANH": _through_reals(np.tanh),
+    # These only clamp, which every result does to the range of its activation.
+    **{kind: _kernel(_of(np.copy), _rescaled) for kind in ACTIVATIONS if kind != "NONE"},
+}

@@ -1,0 +1,75 @@
+"""Runs a whole graph, one operator after another, holding only the tensors that are still needed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edged import __version__
+from edged.engines.contract import CPU, Device, Engine, Program, Runner
+from edged.engines.reference.operators import check, evaluate
+from edged.errors import InvalidArgumentError
+from edged.graph.edit import producers
+from edged.graph.form import Array, Graph, Op, Shape, Tensor
+
+
+class ReferenceEngine(Engine):
+    def devices(self) -> list[Device]:
+        return [Device(CPU, f"edged {__version__}, NumPy {np.__version__}")]
+
+    def load(self, program: Program, device: str = CPU, threads: int = 1) -> Runner:
+        check(program.graph)
+        return ReferenceRunner(program.graph)
+
+
+class ReferenceRunner(Runner):
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        ops = _schedule(graph)
+        last_use = {tensor: op for op in ops for tensor in (*op.outputs, *op.inputs)}
+        self._steps = [
+            (op, {t for t in (*op.inputs, *op.outputs) if last_use[t] is op and t not in graph.outputs})
+            for op in ops
+        ]
+        self.resize([tensor.shape for tensor in graph.inputs])
+
+    def input(self, index: int) -> Array:
+        return self._inputs[index]
+
+    def resize(self, shapes: Sequence[Shape]) -> None:
+        pairs = zip(shapes, self._graph.inputs, strict=True)
+        self._inputs = [np.zeros(shape, tensor.dtype) for shape, tensor in pairs]
+
+    def run(self) -> list[Array]:
+        live: dict[Tensor | None, Array] = dict(zip(self._graph.inputs, self._inputs, strict=True))
+        for op, spent in self._steps:
+            try:
+                operands = [tensor and live.get(tensor, tensor.data) for tensor in op.inputs]
+                live.update(zip(op.outputs, evaluate(op, operands), strict=True))
+            except (ValueError, IndexError) as error:
+                raise InvalidArgumentError(
+                    f"the inputs do not suit the model's {op.kind}: {error}"
+                ) from error
+            for tensor in spent:
+                live.pop(tensor, None)
+        return [np.asarray(live.get(tensor, tensor.data), order="C") for tensor in self._graph.outputs]
+
+
+def _schedule(graph: Graph) -> list[Op]:
+    """The operators, with each that only expands constants put off until its result is needed.
+
+    Converters put every DEQUANTIZE of float16 weights first, which would hold all of them at once.
+    """
+    waiting = {
+        tensor: op
+        for tensor, op in producers(graph).items()
+        if tensor not in graph.outputs
+        and len(op.outputs) == 1
+        and all(t and t.data is not None for t in op.inputs)
+    }
+    postponed = set(waiting.values())
+    ordered: list[Op] = []
+    for op in graph.ops:
+        if op not in postponed:
+            ordered += [waiting.pop(tensor) for tensor in op.inputs if tensor in waiting]
+            ordered.append(op)
+    return ordered

@@ -1,0 +1,131 @@
+"""Operators that move values without computing: reshaping, joining, cutting, padding and gathering."""
+
+from collections.abc import Callable
+from types import EllipsisType
+
+import numpy as np
+
+from edged.engines.reference.elementwise import look_up
+from edged.engines.reference.fixed_point import round_away
+from edged.engines.reference.kernel import INDEX, PLAIN, QUANTIZED, Kernel, alike, per_op, type_of
+from edged.engines.reference.results import saturate
+from edged.graph.form import Array, Op
+
+
+def reshape(op: Op, values: Array, shape: Array | None = None) -> Array:
+    """Older files give the shape as an option, where [0] stands for a scalar."""
+    if shape is not None and shape.ndim == 1:
+        return values.reshape(shape.tolist())
+    return values.reshape(() if op.options["new_shape"] == (0,) else op.options["new_shape"])
+
+
+@per_op
+def _rescaling_tables(op: Op) -> list[Array | None]:
+    """For each input of a concatenation, the way to the result's scale, or None if it is there already."""
+    result = op.outputs[0]
+    tables: list[Array | None] = []
+    for source in (tensor and tensor.quantization for tensor in op.inputs):
+        if not source or not result.quantization or source == result.quantization:
+            tables.append(None)
+            continue
+        scale = np.float32(source.scale) * (np.float32(1) / np.float32(result.quantization.scale))
+        every = np.arange(256, dtype=np.uint8).view(result.dtype).astype(np.float32)
+        steps = round_away(every * scale - np.float32(source.zero_point) * scale)
+        tables.append(saturate(steps + result.quantization.zero_point, result))
+    return tables
+
+
+def concatenation(op: Op, *parts: Array) -> Array:
+    tables = zip(_rescaling_tables(op), parts, strict=True)
+    return np.concatenate(
+        [part if table is None else look_up(table, part) for table, part in tables], op.options["axis"]
+    )
+
+
+def split_v(op: Op, values: Array, sizes: Array, axis: Array) -> list[Array]:
+    rest = values.shape[axis.item()] - sizes[sizes >= 0].sum()
+    return np.split(values, np.where(sizes < 0, rest, sizes).cumsum()[:-1].tolist(), axis.item())
+
+
+def slice_(op: Op, values: Array, begin: Array, size: Array) -> Array:
+    pairs = zip(begin.tolist(), size.tolist(), strict=True)
+    return values[tuple(slice(start, None if count == -1 else start + count) for start, count in pairs)]
+
+
+def strided_slice(op: Op, values: Array, begin: Array, end: Array, strides: Array) -> Array:
+    """Python's own indexing, spelled out in vectors and bit masks."""
+    index: list[slice | int | EllipsisType | None] = []
+    for bit, (start, stop, step) in enumerate(
+        zip(begin.tolist(), end.tolist(), strides.tolist(), strict=True)
+    ):
+        masks = {name for name, mask in op.options.items() if mask >> bit & 1}
+        if "ellipsis_mask" in masks:
+            index.append(...)
+        elif "new_axis_mask" in masks:
+            index.append(None)
+        elif "shrink_axis_mask" in masks:
+            index.append(0 if "begin_mask" in masks else start)
+        else:
+            stop += start if op.options["offset"] else 0
+            index.append(
+                slice(None if "begin_mask" in masks else start, None if "end_mask" in masks else stop, step)
+            )
+    return values[tuple(index)]
+
+
+def pad(op: Op, values: Array, amounts: Array, filler: Array | None = None) -> Array:
+    quantization = op.outputs[0].quantization
+    zero = quantization.zero_point if quantization else 0
+    axes = list(zip(values.shape, amounts.tolist(), strict=True))
+    shape = [before + size + after for size, (before, after) in axes]
+    result = np.full(shape, zero if filler is None else filler.item(), values.dtype)
+    result[tuple(slice(before, before + size) for size, (before, _) in axes)] = values
+    return result
+
+
+def _from_the_start(indices: Array) -> Array:
+    """NumPy would count a negative index from the end, where TFLite refuses it."""
+    if indices.min(initial=0) < 0:
+        raise IndexError(f"index {indices.min()} is negative")
+    return indices.astype(np.intp, copy=False)
+
+
+def gather(op: Op, values: Array, indices: Array) -> Array:
+    return values.take(_from_the_start(indices), op.options["axis"])
+
+
+def gather_nd(op: Op, values: Array, indices: Array) -> Array:
+    return values[tuple(np.moveaxis(_from_the_start(indices), -1, 0))]
+
+
+def _moves(compute: Callable[..., Array | list[Array]], operands: slice = slice(1)) -> Kernel:
+    return Kernel(compute, alike(*PLAIN, *QUANTIZED, operands=operands))
+
+
+_GATHER, _CONCATENATION = _moves(gather), _moves(concatenation, slice(None))
+
+KERNELS = {
+    "CONCATENATION": Kernel(
+        concatenation,
+        lambda op: _CONCATENATION.accepts(op) and op.options["fused_activation_function"] == "NONE",
+    ),
+    "EXPAND_DIMS": _moves(lambda op, values, axis: np.expand_dims(values, axis.item())),
+    "GATHER": Kernel(gather, lambda op: _GATHER.accepts(op) and not op.options["batch_dims"]),
+    "GATHER_ND": _moves(gather_nd),
+    "PACK": _moves(lambda op, *parts: np.stack(parts, op.options["axis"]), slice(None)),
+    "PAD": _moves(pad),
+    "PADV2": _moves(pad, slice(0, None, 2)),
+    "RESHAPE": _moves(reshape),
+    "SHAPE": Kernel(
+        lambda op, values: np.array(values.shape, op.outputs[0].dtype),
+        lambda op: type_of(op.inputs[0]) in PLAIN + QUANTIZED and type_of(op.outputs[0]) in INDEX,
+    ),
+    "SLICE": _moves(slice_),
+    "SPLIT": _moves(lambda op, axis, values: np.split(values, len(op.outputs), axis.item()), slice(1, 2)),
+    "SPLIT_V": _moves(split_v),
+    "SQUEEZE": _moves(lambda op, values: values.squeeze(op.options["squeeze_dims"] or None)),
+    "STRIDED_SLICE": _moves(strided_slice),
+    "TILE": _moves(lambda op, values, repeats: np.tile(values, repeats.tolist())),
+    "TRANSPOSE": _moves(lambda op, values, order: values.transpose(order.tolist())),
+    "UNPACK": _moves(lambda op, values: list(np.moveaxis(values, op.options["axis"], 0))),
+}

@@ -1,0 +1,54 @@
+"""Every operator by name: running one, and saying which of a graph's cannot be run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edged.engines.reference import detection, elementwise, linear, movement, reductions, resize, windows
+from edged.engines.reference.kernel import Kernel, type_of
+from edged.engines.reference.results import ACTIVATIONS
+from edged.errors import ModelError
+from edged.graph.form import Array, Graph, Op
+
+KERNELS: dict[str, Kernel] = {
+    kind: kernel
+    for module in (detection, elementwise, linear, movement, reductions, resize, windows)
+    for kind, kernel in module.KERNELS.items()
+}
+
+
+def evaluate(op: Op, inputs: Sequence[Array | None]) -> list[Array]:
+    """The results of an operator that `supports` accepts, given an array or None for each of its inputs.
+
+    The inputs are left as they are, but a result may be a view of one, and need not be contiguous.
+    """
+    with np.errstate(all="ignore"):  # infinities and NaN are results like any other
+        results = KERNELS[op.kind].compute(op, *inputs)
+    return [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
+
+
+def supports(op: Op) -> bool:
+    return _objection(op) is None
+
+
+def check(graph: Graph) -> None:
+    """Raise ModelError, naming every operator of the graph that cannot be run."""
+    if objections := sorted({objection for op in graph.ops if (objection := _objection(op))}):
+        raise ModelError(
+            f"the model needs operators that this engine lacks: {'; '.join(objections)}. "
+            "Use the tflite engine, or export the model without them"
+        )
+
+
+def _objection(op: Op) -> str | None:
+    if op.kind not in KERNELS:
+        return op.kind
+    if op.opaque or any(tensor and tensor.variable for tensor in op.inputs):
+        return f"{op.kind} on sparse, stateful or otherwise specially stored tensors"
+    activation = op.options.get("fused_activation_function", "NONE")
+    if activation not in ACTIVATIONS:
+        return f"{op.kind} with a fused {activation}"
+    if not op.inputs or not op.outputs or not KERNELS[op.kind].accepts(op):
+        sources, results = (", ".join(dict.fromkeys(map(type_of, side))) for side in (op.inputs, op.outputs))
+        return f"{op.kind} from ({sources}) to ({results})"
+    return None
