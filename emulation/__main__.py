@@ -1,0 +1,79 @@
+"""The command line: `python -m emulation`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+
+from emulation import board, roots, user
+from emulation.host import EmulationError
+
+_debian = click.option("--debian", type=click.Choice(["12", "13"]), default="12", show_default=True)
+_installed = click.option(
+    "--installed", is_flag=True, help="A root with apt and systemd, which takes minutes to build."
+)
+_cpu = click.option("--cpu", type=click.Choice(list(board.MACHINES)), default="cortex-a9", show_default=True)
+_share = click.option(
+    "--share",
+    "shares",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Another folder to make visible, beside the checkout and ../shared.",
+)
+_command = click.argument("command", nargs=-1, required=True)
+
+
+@click.group()
+def cli() -> None:
+    """Emulated armv7l boards."""
+
+
+@cli.command()
+@_debian
+@_installed
+def build(debian: str, installed: bool) -> None:
+    """Build a root unless it is cached, and print its folder."""
+    click.echo(roots.root(int(debian), installed))
+
+
+@cli.command()
+@_debian
+@_installed
+@_cpu
+@_share
+@_command
+def run(debian: str, installed: bool, cpu: str, shares: tuple[Path, ...], command: tuple[str, ...]) -> None:
+    """Run COMMAND in a root under qemu-user."""
+    sys.exit(user.run(roots.root(int(debian), installed), command, cpu=cpu, shares=shares).returncode)
+
+
+@cli.command()
+@_debian
+@_installed
+@_cpu
+@click.option("--memory", type=click.IntRange(64), default=board.Board.memory, show_default=True, help="MB.")
+@click.option("--cores", type=click.IntRange(1, 4), default=board.Board.cores, show_default=True)
+@click.option("--count", is_flag=True, help="Make one nanosecond of CPU time one instruction.")
+@_share
+@_command
+def boot(
+    debian: str,
+    installed: bool,
+    cpu: str,
+    memory: int,
+    cores: int,
+    count: bool,
+    shares: tuple[Path, ...],
+    command: tuple[str, ...],
+) -> None:
+    """Run COMMAND on a whole emulated board."""
+    root = roots.root(int(debian), installed)
+    sys.exit(board.boot(root, command, board.Board(cpu, memory, cores, count), shares=shares).returncode)
+
+
+if __name__ == "__main__":
+    try:
+        cli()
+    except (EmulationError, subprocess.CalledProcessError) as error:
+        sys.exit(f"error: {error}")
