@@ -1,0 +1,163 @@
+"""Cases for operators with weights or windows, and the layers that patterns are made of."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from edged.engines.conformance.sketch import USUAL, WEIGHTED, Families, Sketch, indices
+from edged.graph.form import Array, Quantization, Shape, Tensor, constant
+
+
+def _per_channel(real: Array, axis: int | None) -> Tensor:
+    """Symmetric int8 weights, with a scale for each index along `axis`, or one in all."""
+    peaks = np.abs(real).max(tuple(i for i in range(real.ndim) if i != axis), keepdims=True)
+    scales = (np.maximum(peaks, 0.05) / 127).astype(np.float32)
+    quantization = Quantization(tuple(scales.ravel().tolist()), (0,) * scales.size, axis or 0)
+    return constant("weights", np.round(real / scales), "int8", quantization)
+
+
+def _parameters(s: Sketch, source: Tensor, shape: Shape, axis: int) -> tuple[Tensor, Tensor]:
+    """Weights, whose `axis` counts the filters, and a bias: both as the sketch's type stores them."""
+    filters = shape[axis]
+    gains = s.rng.uniform(0.4, 1.6, [size if i == axis else 1 for i, size in enumerate(shape)])
+    real = s.rng.normal(0, math.sqrt(filters / math.prod(shape)), shape) * gains
+    bias = s.rng.normal(0, 1, filters)
+    if s.variant == "float16":
+        halves = (constant("half", values, "float16") for values in (real, bias))
+        first, second = (s.add("DEQUANTIZE", half) for half in halves)
+        return first, second
+    if s.variant in ("int8", "dynamic"):
+        weights = _per_channel(real, None if s.variant == "int8" and s.chance(0.25) else axis)
+    else:
+        weights = s.tensor(real)
+    if source.quantization is None or weights.quantization is None:
+        return weights, s.tensor(bias)
+    scales = (source.quantization.scale * np.array(weights.quantization.scales)).astype(np.float32)
+    quantization = Quantization(tuple(scales.tolist()), (0,) * len(scales))
+    return weights, constant("bias", np.round(bias / scales), "int32", quantization)
+
+
+def _options(s: Sketch, given: dict[str, Any]) -> dict[str, Any]:
+    return {"stride_h": 1, "stride_w": 1, "fused_activation_function": s.activation()} | given
+
+
+def conv_layer(
+    s: Sketch, x: Tensor, filters: int, size: Shape = (1, 1), groups: int = 1, **options: Any
+) -> Tensor:
+    parameters = _parameters(s, x, (filters, *size, x.shape[3] // groups), 0)
+    return s.add("CONV_2D", x, *parameters, **_options(s, options))
+
+
+def depthwise_layer(
+    s: Sketch, x: Tensor, size: Shape = (3, 3), multiplier: int = 1, **options: Any
+) -> Tensor:
+    parameters = _parameters(s, x, (1, *size, x.shape[3] * multiplier), 3)
+    return s.add("DEPTHWISE_CONV_2D", x, *parameters, depth_multiplier=multiplier, **_options(s, options))
+
+
+def dense_layer(s: Sketch, x: Tensor, units: int, depth: int | None = None, **options: Any) -> Tensor:
+    weights, bias = _parameters(s, x, (units, depth or x.shape[-1]), 0)
+    options = {
+        "fused_activation_function": s.activation(),
+        "asymmetric_quantize_inputs": s.variant == "dynamic",
+    } | options
+    return s.add("FULLY_CONNECTED", x, weights, bias if s.chance(0.75) else None, **options)
+
+
+def _window(s: Sketch, dilated: bool, channels: int | None = None) -> tuple[Tensor, Shape, dict[str, Any]]:
+    """An image, a window's size and the options that slide it. With SAME it may overhang the whole image."""
+    size = s.pick((1, 1), (3, 3), (3, 3), (5, 5), (s.number(1, 7), s.number(1, 7)))
+    strides = s.pick((1, 1), (1, 1), (2, 2), (s.number(1, 3), s.number(1, 3)))
+    options: dict[str, Any] = {
+        "padding": s.pick("SAME", "VALID"),
+        "stride_h": strides[0],
+        "stride_w": strides[1],
+    }
+    dilations = (s.number(1, 3), s.number(1, 3)) if dilated and s.chance(0.25) else (1, 1)
+    if dilated:
+        options |= {"dilation_h_factor": dilations[0], "dilation_w_factor": dilations[1]}
+    span = max((taps - 1) * dilation + 1 for taps, dilation in zip(size, dilations, strict=True))
+    return s.input(s.image_shape(span if options["padding"] == "VALID" else 1, channels)), size, options
+
+
+def _filters(s: Sketch) -> int:
+    # Rounded activations are noise, and a relative error needs enough outputs to average it.
+    return s.channels() + (16 if s.variant == "dynamic" else 0)
+
+
+def conv(s: Sketch) -> Tensor:
+    x, size, options = _window(s, dilated=True)
+    return conv_layer(s, x, _filters(s), size, **options)
+
+
+def pointwise_conv(s: Sketch) -> Tensor:
+    return conv_layer(s, s.input(s.image_shape(channels=s.number(1, 100))), _filters(s) + s.number(0, 40))
+
+
+def grouped_conv(s: Sketch) -> Tensor:
+    groups = s.number(2, 4)
+    x, size, options = _window(s, dilated=True, channels=groups * s.number(1, 6))
+    return conv_layer(s, x, groups * s.number(1, 6), size, groups, **options)
+
+
+def depthwise_conv(s: Sketch) -> Tensor:
+    x, size, options = _window(s, dilated=True, channels=_filters(s))
+    return depthwise_layer(s, x, size, s.pick(1, 1, 1, 2, 3), **options)
+
+
+def fully_connected(s: Sketch) -> Tensor:
+    x = s.input((*s.shape(1, 2), s.pick(s.channels(), s.number(1, 300))))
+    if len(x.shape) == 3 and s.chance(0.3):  # the operator flattens by itself
+        return dense_layer(s, x, _filters(s), depth=x.size // x.shape[0])
+    return dense_layer(s, x, _filters(s), keep_num_dims=s.chance())
+
+
+def pool_layer(s: Sketch, kind: str, x: Tensor, size: Shape, **options: Any) -> Tensor:
+    return s.move(kind, x, filter_height=size[0], filter_width=size[1], **_options(s, options))[0]
+
+
+def average_pool(s: Sketch) -> Tensor:
+    x, size, options = _window(s, dilated=False)
+    return pool_layer(s, "AVERAGE_POOL_2D", x, size, **options)
+
+
+def max_pool(s: Sketch) -> Tensor:
+    x, size, options = _window(s, dilated=False)
+    return pool_layer(s, "MAX_POOL_2D", x, size, **options)
+
+
+def global_average_pool(s: Sketch) -> Tensor:
+    x, stride = s.input(s.image_shape()), s.number(1, 7)
+    return pool_layer(
+        s, "AVERAGE_POOL_2D", x, x.shape[1:3], padding="VALID", stride_h=stride, stride_w=stride
+    )
+
+
+def _resize(s: Sketch, kind: str) -> Tensor:
+    x = s.input(s.image_shape())
+    size = s.pick((2 * x.shape[1], 2 * x.shape[2]), (s.number(1, 20), s.number(1, 20)))
+    options: dict[str, Any] = s.pick({}, {"align_corners": True}, {"half_pixel_centers": True})
+    return s.move(kind, x, indices(size), **options)[0]
+
+
+def resize_bilinear(s: Sketch) -> Tensor:
+    return _resize(s, "RESIZE_BILINEAR")
+
+
+def resize_nearest_neighbor(s: Sketch) -> Tensor:
+    return _resize(s, "RESIZE_NEAREST_NEIGHBOR")
+
+
+FAMILIES: Families = {
+    conv: WEIGHTED,
+    pointwise_conv: WEIGHTED,
+    grouped_conv: USUAL,
+    depthwise_conv: WEIGHTED,
+    fully_connected: WEIGHTED,
+    average_pool: USUAL,
+    global_average_pool: USUAL,
+    max_pool: USUAL,
+    resize_bilinear: USUAL,
+    resize_nearest_neighbor: USUAL,
+}

@@ -1,0 +1,123 @@
+"""Cases of several operators: what engines fuse, and what fusing must not break."""
+
+from typing import Any
+
+from edged.engines.conformance.arithmetic import TYPE_NUMBERS, bounded
+from edged.engines.conformance.layers import conv_layer, dense_layer, depthwise_layer, pool_layer
+from edged.engines.conformance.sketch import FLOAT, USUAL, Families, Sketch, indices
+from edged.graph.form import Op, Tensor
+from edged.graph.schema import make_op
+
+_LINEAR: dict[str, Any] = {"fused_activation_function": "NONE"}
+
+
+def _padded(s: Sketch) -> tuple[Tensor, dict[str, Any]]:
+    """An explicitly padded image, as PyTorch exports have, and the options of the layer that follows."""
+    amounts = s.pick(((1, 1), (1, 1)), ((0, 1), (0, 1)), s.rng.integers(0, 4, (2, 2)).tolist())
+    (x,) = s.move("PAD", s.input(s.image_shape(3)), indices([(0, 0), *amounts, (0, 0)]))
+    stride = s.number(1, 2)
+    return x, {"padding": s.pick("VALID", "VALID", "SAME"), "stride_h": stride, "stride_w": stride}
+
+
+def pad_conv(s: Sketch) -> Tensor:
+    x, options = _padded(s)
+    return (
+        conv_layer(s, x, s.channels(), (3, 3), **options) if s.chance() else depthwise_layer(s, x, **options)
+    )
+
+
+def pad_pool(s: Sketch) -> Tensor:
+    """Explicit zeros count in an average and can win a maximum, where a pool's own padding does neither."""
+    x, options = _padded(s)
+    return pool_layer(s, s.pick("AVERAGE_POOL_2D", "MAX_POOL_2D"), x, (3, 3), **options)
+
+
+def residual(s: Sketch) -> Tensor:
+    x = s.input(s.image_shape())
+    y = conv_layer(s, x, x.shape[3], s.pick((1, 1), (3, 3)))
+    return s.add("ADD", *s.pick((x, y), (y, x)), fused_activation_function=s.pick("NONE", "RELU"))
+
+
+def separable(s: Sketch) -> Tensor:
+    stride = s.number(1, 2)
+    x = depthwise_layer(s, s.input(s.image_shape()), stride_h=stride, stride_w=stride)
+    return conv_layer(s, x, s.channels())
+
+
+def inverted_residual(s: Sketch) -> Tensor:
+    x = s.input(s.image_shape(3, s.pick(4, 8, 13)))
+    y = conv_layer(s, x, 3 * x.shape[3], fused_activation_function="RELU6")
+    y = depthwise_layer(s, y, fused_activation_function="RELU6")
+    return s.add("ADD", x, conv_layer(s, y, x.shape[3], **_LINEAR))
+
+
+def conv_activation(s: Sketch) -> Tensor:
+    x = conv_layer(s, s.input(s.image_shape()), s.channels(), s.pick((1, 1), (3, 3)), **_LINEAR)
+    return s.add(s.pick("HARD_SWISH", "RELU", "RELU6"), x)
+
+
+def branches(s: Sketch) -> list[Tensor]:
+    x = s.input(s.image_shape())
+    sizes = [(1, 1), (3, 3), (1, 7), (7, 1)][: s.number(1, 4)]
+    parts = [conv_layer(s, x, s.channels(), size, result=x) for size in sizes]
+    parts.insert(s.number(0, len(parts)), pool_layer(s, "MAX_POOL_2D", x, (3, 3)))
+    (joined,) = s.move("CONCATENATION", *parts, axis=3)
+    return [conv_layer(s, joined, s.channels()) if s.chance() else joined]
+
+
+def squeeze_excite(s: Sketch) -> Tensor:
+    x = s.input(s.image_shape())
+    gate = s.add("MEAN", x, indices((1, 2)), keep_dims=True)
+    gate = conv_layer(s, gate, s.channels(), fused_activation_function="RELU")
+    gate = conv_layer(s, gate, x.shape[3], **_LINEAR)
+    if s.quantized or s.chance():
+        gate = s.add("LOGISTIC", gate, result=bounded(s))
+    else:  # MobileNet v3's hard sigmoid
+        gate = s.add("ADD", gate, s.scalar(3), fused_activation_function="RELU6")
+        gate = s.add("MUL", gate, s.scalar(1 / 6))
+    return s.add("MUL", *s.pick((x, gate), (gate, x)))
+
+
+def exposed_intermediate(s: Sketch) -> list[Tensor]:
+    """Every tensor that fusing would hide is also an output."""
+    x = s.input(s.image_shape(3))
+    (padded,) = s.move("PAD", x, indices([(0, 0), (1, 1), (1, 1), (0, 0)]))
+    y = conv_layer(s, padded, x.shape[3], (3, 3), padding="VALID")
+    total = s.add("ADD", x, y)
+    (flat,) = s.move("RESHAPE", total, indices((x.shape[0], -1)))
+    return [flat, *(tensor for tensor in (padded, total) if s.chance()), y]
+
+
+def channels_first(s: Sketch) -> list[Tensor]:
+    batch, height, width, channels = s.image_shape()
+    (x,) = s.move("TRANSPOSE", s.input((batch, channels, height, width)), indices((0, 2, 3, 1)))
+    return s.move("TRANSPOSE", conv_layer(s, x, s.channels(), (3, 3)), indices((0, 3, 1, 2)))
+
+
+def keras_flatten(s: Sketch) -> Tensor:
+    """Keras reads the batch size at run time, to build the shape that it flattens to."""
+    x = conv_layer(s, s.input(s.image_shape()), s.number(1, 4))
+
+    def integers(op: Op, *shape: int) -> Tensor:
+        return s.append(op, [Tensor("", shape, "int32")])[0]
+
+    shape = integers(make_op("SHAPE", [x], (), out_type=TYPE_NUMBERS["int32"]), 4)
+    batch = integers(
+        make_op("STRIDED_SLICE", [shape, *map(indices, ([0], [1], [1]))], (), shrink_axis_mask=1)
+    )
+    target = integers(make_op("PACK", [batch, indices(x.size // x.shape[0])], (), values_count=2), 2)
+    return dense_layer(s, s.move("RESHAPE", x, target)[0], s.channels())
+
+
+def classifier_head(s: Sketch) -> Tensor:
+    x = s.input(s.image_shape())
+    x = dense_layer(s, s.add("MEAN", x, indices((1, 2))), s.number(2, 40), **_LINEAR)
+    return s.add("SOFTMAX", x, beta=1.0)
+
+
+FAMILIES: Families = {
+    **dict.fromkeys((pad_conv, pad_pool, residual, conv_activation, branches, squeeze_excite), USUAL),
+    **dict.fromkeys((exposed_intermediate, channels_first, keras_flatten), USUAL),
+    **dict.fromkeys((separable, inverted_residual), (*USUAL, "float16")),
+    classifier_head: FLOAT,
+}
