@@ -1,0 +1,155 @@
+"""Spells an operator that XNNPACK lacks with ones that it has, so that the run need not leave XNNPACK."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from edged.engines.cpu.library import RefusedError, require
+from edged.engines.cpu.nodes import operand, setting
+from edged.engines.reference import evaluate
+from edged.graph.form import Op, Shape, Tensor, constant
+from edged.graph.passes.constants import as_float
+from edged.graph.passes.fuse import same_encoding
+from edged.graph.schema import make_op
+
+Accepts = Callable[[Op], bool]
+
+# TFLite runs these on stored values whatever their scales, where XNNPACK might rescale.
+_IGNORE_SCALES = frozenset(
+    "AVERAGE_POOL_2D EXPAND_DIMS MAX_POOL_2D MAXIMUM MINIMUM PAD PADV2 "
+    "RESHAPE RESIZE_BILINEAR SQUEEZE".split()
+)
+
+
+def lower(op: Op, accepts: Accepts) -> list[Op] | None:
+    """Accepted operators that do the work of `op`, or None if there are none."""
+    if op.kind in _IGNORE_SCALES and not same_encoding(operand(op, 0), op.outputs[0]):
+        return None
+    return _spell(op, accepts)
+
+
+def _spell(op: Op, accepts: Accepts) -> list[Op] | None:
+    if accepts(op):
+        return [op]
+    for rewrite in filter(None, (_REWRITES.get(op.kind), _through_floats)):
+        try:
+            parts = [_spell(part, accepts) for part in rewrite(op)]
+        except RefusedError:
+            continue
+        if all(parts):
+            return [each for part in parts for each in part or ()]
+    return None
+
+
+def _like(tensor: Tensor, shape: Shape) -> Tensor:
+    return Tensor(tensor.name, shape, tensor.dtype, tensor.quantization)
+
+
+def _in_shapes(op: Op, source_shape: Shape, result_shape: Shape) -> list[Op]:
+    """The operator on its first input and its result as if they had these shapes."""
+    source, result = operand(op, 0), op.outputs[0]
+    inner_source = source if source.shape == source_shape else _like(source, source_shape)
+    inner_result = result if result.shape == result_shape else _like(result, result_shape)
+    return [
+        *([] if inner_source is source else [make_op("RESHAPE", [source], [inner_source])]),
+        replace(op, inputs=(inner_source, *op.inputs[1:]), outputs=(inner_result,)),
+        *([] if inner_result is result else [make_op("RESHAPE", [inner_result], [result])]),
+    ]
+
+
+def _fully_connected(op: Op) -> list[Op]:
+    """A 1 × 1 convolution runs on the same kernels, and takes per-channel weights on Debian 12 too."""
+    source, weights, data = operand(op, 0), operand(op, 1), setting(op, 1)
+    require(data.ndim == 2 and data.size)
+    filters, depth = data.shape
+    weights = replace(weights, shape=(filters, 1, 1, depth), data=data[:, None, None])
+    convolution = make_op(
+        "CONV_2D",
+        (source, weights, *op.inputs[2:]),
+        op.outputs,
+        stride_h=1,
+        stride_w=1,
+        fused_activation_function=op.options["fused_activation_function"],
+    )
+    rows = source.size // depth
+    return _in_shapes(convolution, (1, 1, rows, depth), (1, 1, rows, filters))
+
+
+def _mean(op: Op) -> list[Op]:
+    """Over neighbouring axes it is a global average pool."""
+    source = operand(op, 0)
+    shape = source.shape
+    require(shape)
+    axes = sorted({axis % len(shape) for axis in setting(op, 1).ravel().tolist()})
+    require(axes and axes[-1] - axes[0] == len(axes) - 1)
+    outer, inner = math.prod(shape[: axes[0]]), math.prod(shape[axes[-1] + 1 :])
+    height, width = shape[axes[0]], math.prod(shape[axis] for axis in axes[1:])
+    window = {"filter_height": height, "filter_width": width, "stride_h": 1, "stride_w": 1}
+    pool = make_op("AVERAGE_POOL_2D", [source], op.outputs, 1, padding="VALID", **window)
+    return _in_shapes(pool, (outer, height, width, inner), (outer, 1, 1, inner))
+
+
+def _concatenation(op: Op) -> list[Op]:
+    """Each half padded with zeros to the whole, and the two added; on 8 bits the sum also rescales.
+
+    Leaving XNNPACK would take fewer passes, but would give every block of an Inception its own workspace.
+    """
+    result = op.outputs[0]
+    parts = [operand(op, index) for index in range(len(op.inputs))]
+    require(len(parts) > 1 and result.shape and all(len(part.shape) == len(result.shape) for part in parts))
+    axis = op.options["axis"] % len(result.shape)
+    require(sum(part.shape[axis] for part in parts) == result.shape[axis])
+    ops, padded = [], []
+    for side, half in ((1, parts[: len(parts) // 2]), (0, parts[len(parts) // 2 :])):
+        joined, length = half[0], sum(part.shape[axis] for part in half)
+        if len(half) > 1:
+            joined = _like(result, (*result.shape[:axis], length, *result.shape[axis + 1 :]))
+            ops.append(replace(op, inputs=tuple(half), outputs=(joined,)))
+        amounts = np.zeros((len(result.shape), 2), np.int32)
+        amounts[axis, side] = result.shape[axis] - length
+        padded.append(_like(joined, result.shape))
+        ops.append(make_op("PAD", [joined, constant("amounts", amounts, "int32")], padded[-1:]))
+    return [*ops, make_op("ADD", padded, [result])]
+
+
+def _softmax(op: Op) -> list[Op]:
+    source, beta = operand(op, 0), op.options["beta"]
+    require(source.dtype == "float32" and beta != 1)
+    scaled = _like(source, source.shape)
+    return [
+        make_op("MUL", [source, constant("beta", beta, "float32")], [scaled]),
+        make_op("SOFTMAX", [scaled], op.outputs, beta=1.0),
+    ]
+
+
+def _through_floats(op: Op) -> list[Op]:
+    """A quantised operator as its float form between two conversions, which is right to half a step."""
+    result = op.outputs[0]
+    require(
+        op.kind != "CAST" and len(op.outputs) == 1 and result.quantization and operand(op, 0).quantization
+    )
+    ops = []
+
+    def real(tensor: Tensor | None) -> Tensor | None:
+        if tensor is None or tensor.quantization is None:
+            return tensor
+        if tensor.data is not None:
+            return as_float(tensor, evaluate)
+        ops.append(make_op("DEQUANTIZE", [tensor], [Tensor(tensor.name, tensor.shape, "float32")]))
+        return ops[-1].outputs[0]
+
+    inputs = tuple(map(real, op.inputs))
+    if op.kind == "QUANTIZE":
+        return [*ops, replace(op, inputs=inputs)]
+    exact = Tensor(result.name, result.shape, "float32")
+    return [*ops, replace(op, inputs=inputs, outputs=(exact,)), make_op("QUANTIZE", [exact], [result])]
+
+
+_REWRITES: dict[str, Callable[[Op], list[Op]]] = {
+    "CONCATENATION": _concatenation,
+    "FULLY_CONNECTED": _fully_connected,
+    "MEAN": _mean,
+    "SOFTMAX": _softmax,
+}
