@@ -34,16 +34,10 @@ class EmulationError(Exception):
     """A failure whose message is fit to show as it is."""
 
 
-class MissingPackageError(EmulationError):
-    def __init__(self, package: str) -> None:
-        super().__init__(f"emulation needs Debian's {package}: run `make system-packages`")
-        self.package = package
-
-
 def program(name: str) -> str:
     path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
     if path is None:
-        raise MissingPackageError(_PACKAGES[name])
+        raise EmulationError(f"emulation needs Debian's {_PACKAGES[name]}: run `make system-packages`")
     return path
 
 

@@ -1,6 +1,5 @@
 """Runs a command in an armhf root under qemu-user: quick to start, with the host's kernel and memory."""
 
-import os
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -22,8 +21,12 @@ def register_qemu() -> list[Command]:
 
 def environment() -> list[str]:
     """All that a command on a board finds in its environment, as arguments for `env -i`."""
-    variables = ["PATH=/usr/local/bin:/usr/bin:/usr/sbin:/bin:/sbin", "HOME=/root", "LANG=C.UTF-8"]
-    return [*variables, f"PYTHONPATH={CHECKOUT}", *(["CI=1"] if os.environ.get("CI") else [])]
+    return [
+        "PATH=/usr/local/bin:/usr/bin:/usr/sbin:/bin:/sbin",
+        "HOME=/root",
+        "LANG=C.UTF-8",
+        f"PYTHONPATH={CHECKOUT}",
+    ]
 
 
 def visible(shares: Sequence[Path]) -> list[Path]:
