@@ -3,6 +3,7 @@
 import numpy as np
 from flatbuffers import flexbuffers
 
+from edged.engines.conformance.arithmetic import bounded
 from edged.engines.conformance.sketch import Families, Sketch
 from edged.graph.form import Op, Tensor
 
@@ -21,7 +22,7 @@ def _post_process(s: Sketch, regular: bool) -> list[Tensor]:
         **{"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 6.0},
     }
     encodings = s.feed(s.tensor(s.rng.normal(0, 1, (1, count, s.pick(4, 4, 6)))))
-    scores = s.feed(s.tensor(s.rng.random((1, count, classes + s.number(0, 1)))))
+    scores = s.feed(s.tensor(s.rng.random((1, count, classes + s.number(0, 1))), like=bounded(s)))
     anchors = s.tensor(np.hstack([s.rng.random((count, 2)), s.rng.uniform(0.2, 0.6, (count, 2))]))
     op = Op(
         "TFLite_Detection_PostProcess",

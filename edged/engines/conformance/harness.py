@@ -86,7 +86,9 @@ def _describe(graph: Graph) -> str:
         )
         return f"{t.name} {t.dtype}{list(t.shape)}{scale}"
 
+    def tensors(side: Sequence[Tensor | None]) -> str:
+        return ", ".join(map(tensor, side))
+
     return "\n".join(
-        f"  {', '.join(map(tensor, op.outputs))} = {op.kind}({', '.join(map(tensor, op.inputs))}) {dict(op.options)}"
-        for op in graph.ops
+        f"  {tensors(op.outputs)} = {op.kind}({tensors(op.inputs)}) {dict(op.options)}" for op in graph.ops
     )

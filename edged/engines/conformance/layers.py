@@ -58,10 +58,8 @@ def depthwise_layer(
 
 def dense_layer(s: Sketch, x: Tensor, units: int, depth: int | None = None, **options: Any) -> Tensor:
     weights, bias = _parameters(s, x, (units, depth or x.shape[-1]), 0)
-    options = {
-        "fused_activation_function": s.activation(),
-        "asymmetric_quantize_inputs": s.variant == "dynamic",
-    } | options
+    options.setdefault("fused_activation_function", s.activation())
+    options["asymmetric_quantize_inputs"] = s.variant == "dynamic"
     return s.add("FULLY_CONNECTED", x, weights, bias if s.chance(0.75) else None, **options)
 
 

@@ -94,6 +94,16 @@ def channels_first(s: Sketch) -> list[Tensor]:
     return s.move("TRANSPOSE", conv_layer(s, x, s.channels(), (3, 3)), indices((0, 3, 1, 2)))
 
 
+def atrous(s: Sketch) -> list[Tensor]:
+    """A dilated convolution as older exports spell it: on interleaved parts of the image."""
+    x, rate = s.input(s.image_shape()), s.number(2, 3)
+    spare = [-size % rate for size in x.shape[1:3]]
+    block = indices((rate, rate))
+    (x,) = s.move("SPACE_TO_BATCH_ND", x, block, indices([(rate, rate + extra) for extra in spare]))
+    x = depthwise_layer(s, x, padding="VALID")
+    return s.move("BATCH_TO_SPACE_ND", x, block, indices([(0, extra) for extra in spare]))
+
+
 def keras_flatten(s: Sketch) -> Tensor:
     """Keras reads the batch size at run time, to build the shape that it flattens to."""
     x = conv_layer(s, s.input(s.image_shape()), s.number(1, 4))
@@ -117,7 +127,7 @@ def classifier_head(s: Sketch) -> Tensor:
 
 FAMILIES: Families = {
     **dict.fromkeys((pad_conv, pad_pool, residual, conv_activation, branches, squeeze_excite), USUAL),
-    **dict.fromkeys((exposed_intermediate, channels_first, keras_flatten), USUAL),
+    **dict.fromkeys((exposed_intermediate, channels_first, atrous, keras_flatten), USUAL),
     **dict.fromkeys((separable, inverted_residual), (*USUAL, "float16")),
     classifier_head: FLOAT,
 }

@@ -137,10 +137,18 @@ class Sketch:
         )
 
     def _steps(self, outputs: Sequence[Tensor]) -> int:
-        """One step of each quantised operator's own result, counted in the finest output's steps."""
+        """One step of each quantised operator's own result, counted in the finest output's steps.
+
+        It counts twice where weights follow, as they add up the errors of many values.
+        """
         finest = min((t.quantization.scale for t in outputs if t.quantization), default=1.0)
-        results = (op.outputs[0].quantization for op in self._ops)
-        return sum(math.ceil(result.scale / finest) for result in results if result)
+        weighted = {op.inputs[0] for op in self._ops if op.kind.endswith(("CONV_2D", "FULLY_CONNECTED"))}
+        results = (op.outputs[0] for op in self._ops)
+        return sum(
+            math.ceil(t.quantization.scale / finest) * (1 + (t in weighted))
+            for t in results
+            if t.quantization
+        )
 
     def _value(self, tensor: Tensor | None) -> Array | None:
         return self._values.get(tensor, tensor.data) if tensor else None

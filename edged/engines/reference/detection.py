@@ -75,17 +75,16 @@ def _select(op: Op, encodings: Array, anchors: Array, scores: Array, limit: int)
 
 
 def _fast(op: Op, encodings: Array, anchors: Array, scores: Array) -> tuple[Array, Array]:
-    """Anchors and classes from one suppression, in which each anchor competes with its best class."""
+    """Anchors, and a row of classes for each, from one suppression in which each competes with its best."""
     settings = _settings(op)
     best = dequantize(scores.max(1), op.inputs[1])
     chosen = _select(op, encodings, anchors, best, settings.max_detections)
     ranked = np.argsort(-scores[chosen].astype(np.float32), axis=1, kind="stable")
-    classes = ranked[:, : settings.max_classes_per_detection]
-    return chosen.repeat(classes.shape[1]), classes.ravel()
+    return chosen, ranked[:, : settings.max_classes_per_detection]
 
 
 def _regular(op: Op, encodings: Array, anchors: Array, scores: Array) -> tuple[Array, Array]:
-    """Anchors and classes from a suppression within each class."""
+    """Anchors, and one class for each, from a suppression within each class."""
     settings = _settings(op)
     limit = min(settings.detections_per_class, settings.max_detections)
     real = dequantize(scores, op.inputs[1])
@@ -93,7 +92,7 @@ def _regular(op: Op, encodings: Array, anchors: Array, scores: Array) -> tuple[A
     chosen = np.concatenate(per_class)
     classes = np.arange(len(per_class)).repeat([len(each) for each in per_class])
     best = np.argsort(-real[chosen, classes], kind="stable")[: settings.max_detections]
-    return chosen[best], classes[best]
+    return chosen[best], classes[best, None]
 
 
 def post_process(op: Op, encodings: Array, scores: Array, anchors: Array) -> list[Array]:
@@ -102,21 +101,20 @@ def post_process(op: Op, encodings: Array, scores: Array, anchors: Array) -> lis
     (encodings,), (scores,) = encodings, scores[..., -settings.num_classes :]  # without any background class
     chosen, classes = (_regular if settings.use_regular_nms else _fast)(op, encodings, anchors, scores)
     found = (
-        _decode(op, encodings[chosen], anchors[chosen]),
+        _decode(op, encodings[chosen], anchors[chosen])[:, None],
         classes,
-        dequantize(scores[chosen, classes], op.inputs[1]),
+        dequantize(scores[chosen[:, None], classes], op.inputs[1]),
     )
     rows = settings.max_detections * settings.max_classes_per_detection
-    results = [np.zeros((1, rows, *values.shape[1:]), np.float32) for values in found]
+    each = 1 if settings.use_regular_nms else settings.max_classes_per_detection
+    results = [np.zeros((1, rows, *values.shape[2:]), np.float32) for values in found]
     for result, values in zip(results, found, strict=True):
-        result[0, : len(values)] = values
+        result.reshape(-1, each, *values.shape[2:])[: len(chosen), : classes.shape[1]] = values
     return [*results, np.array([len(chosen)], np.float32)]
 
 
 def _accepts(op: Op) -> bool:
-    return [type_of(tensor) in FLOAT + QUANTIZED for tensor in op.inputs] == [True] * 3 and len(
-        op.outputs
-    ) == 4
+    return len(op.outputs) == 4 and all(type_of(tensor) in FLOAT + QUANTIZED for tensor in op.inputs)
 
 
 KERNELS = {"TFLite_Detection_PostProcess": Kernel(post_process, _accepts)}

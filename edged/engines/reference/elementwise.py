@@ -1,7 +1,6 @@
 """Operators that work on each element alone. On 8 bits they are tabulated once and then looked up."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -44,7 +43,7 @@ def _tabulated(steps: Function) -> Function:
         if second is None:
             return look_up(table(op), first)
         pairs = first.view(np.uint8).astype(np.uint16) * np.uint16(256) + second.view(np.uint8)
-        return table(op).take(pairs)
+        return np.asarray(table(op).take(pairs))
 
     return compute
 
@@ -144,15 +143,24 @@ def _logistic(x: Array) -> Array:
     return np.asarray(np.float32(1) / (np.float32(1) + np.exp(-x)))
 
 
+def _divisor(values: Array) -> Array:
+    if values.dtype.kind != "f" and not values.all():
+        raise ZeroDivisionError("an integer is divided by zero")
+    return values
+
+
 def _divide(a: Array, b: Array) -> Array:
-    return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+    return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // _divisor(b))
 
 
 def _floor_divide(a: Array, b: Array) -> Array:
-    return np.asarray(np.floor(a.astype(np.float64) / b) if a.dtype.kind == "f" else a // b)
+    return np.asarray(np.floor(a.astype(np.float64) / b) if a.dtype.kind == "f" else a // _divisor(b))
 
 
-_requantize = _tabulated(lambda op, x: Multiplier.of(np.divide(*_scales(op), dtype=np.float64))(x))
+@_tabulated
+def _requantize(op: Op, x: Array) -> Array:
+    source, result = map(float, _scales(op))
+    return np.asarray(Multiplier.of(source / result)(x))
 
 
 def _quantize(op: Op, values: Array) -> Array:
@@ -160,14 +168,12 @@ def _quantize(op: Op, values: Array) -> Array:
 
 
 def _converts(sources: tuple[str, ...], results: tuple[str, ...]) -> Callable[[Op], bool]:
-    return lambda op: (
-        [type_of(t) in sources for t in op.inputs] == [True] and type_of(op.outputs[0]) in results
-    )
+    return lambda op: type_of(op.inputs[0]) in sources and type_of(op.outputs[0]) in results
 
 
 def _extreme(function: np.ufunc) -> Kernel:
     """Picking between stored values needs no arithmetic, as operands and result share their scale."""
-    return replace(_kernel(_of(function)), accepts=alike(*FLOAT, *INDEX, *QUANTIZED, operands=slice(None)))
+    return Kernel(_of(function), alike(*FLOAT, *INDEX, *QUANTIZED, operands=slice(None)))
 
 
 KERNELS = {

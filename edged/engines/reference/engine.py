@@ -7,7 +7,7 @@ import numpy as np
 from edged import __version__
 from edged.engines.contract import CPU, Device, Engine, Program, Runner
 from edged.engines.reference.operators import check, evaluate
-from edged.errors import InvalidArgumentError
+from edged.errors import EdgedError, InvalidArgumentError, ModelError
 from edged.graph.edit import producers
 from edged.graph.form import Array, Graph, Op, Shape, Tensor
 
@@ -42,16 +42,21 @@ class ReferenceRunner(Runner):
     def run(self) -> list[Array]:
         live: dict[Tensor | None, Array] = dict(zip(self._graph.inputs, self._inputs, strict=True))
         for op, spent in self._steps:
+            operands = [live.get(tensor, tensor.data) if tensor else None for tensor in op.inputs]
             try:
-                operands = [tensor and live.get(tensor, tensor.data) for tensor in op.inputs]
                 live.update(zip(op.outputs, evaluate(op, operands), strict=True))
-            except (ValueError, IndexError) as error:
-                raise InvalidArgumentError(
-                    f"the inputs do not suit the model's {op.kind}: {error}"
-                ) from error
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                raise self._blame(op, error) from error
             for tensor in spent:
                 live.pop(tensor, None)
         return [np.asarray(live.get(tensor, tensor.data), order="C") for tensor in self._graph.outputs]
+
+    def _blame(self, op: Op, error: Exception) -> EdgedError:
+        """A request can supply other shapes, indices and divisors. Anything else is wrong in the file."""
+        resized = [values.shape for values in self._inputs] != [t.shape for t in self._graph.inputs]
+        if resized or op.kind in ("GATHER", "GATHER_ND", "DIV", "FLOOR_DIV"):
+            return InvalidArgumentError(f"the inputs do not suit the model's {op.kind}: {error}")
+        return ModelError(f"the model's {op.kind} is malformed ({error}); export the model again")
 
 
 def _schedule(graph: Graph) -> list[Op]:

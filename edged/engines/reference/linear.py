@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from edged.engines.reference.fixed_point import Multiplier
+from edged.engines.reference.fixed_point import Multiplier, round_away
 from edged.engines.reference.kernel import Kernel, per_op, quantization, type_of
 from edged.engines.reference.results import activate, centered, store
 from edged.engines.reference.windows import slides
@@ -75,16 +75,18 @@ def _product(op: Op, values: Array, weights: Array) -> Array:
         step = max(16, _BLOCK // weights.shape[1])
         blocks = (weights[start : start + step] for start in range(0, len(weights), step))
         sums = np.hstack([rows @ centered(block, op.inputs[1], rows.dtype.name).T for block in blocks])
-    return sums.reshape(*values.shape[:-1], len(weights))
+    return np.reshape(sums, (*values.shape[:-1], len(weights)))
 
 
 @per_op
-def _multiplier(op: Op) -> Multiplier:
+def _rescale(op: Op) -> Callable[[Array], Array]:
+    """From sums to steps of the result. TFLite's FULLY_CONNECTED alone does this in floating point."""
     source, weights, result = (quantization(t) for t in (*op.inputs[:2], op.outputs[0]))
-    scales = source.scale * np.array(weights.scales)
-    if op.outputs[0].dtype == "uint8":  # the older kernels take this product in single precision
-        scales = scales.astype(np.float32).astype(np.float64)
-    return Multiplier.of(scales / result.scale)
+    factors = source.scale * np.array(weights.scales) / result.scale
+    if op.kind == "FULLY_CONNECTED":
+        return lambda sums: round_away(sums * factors)
+    multiplier = Multiplier.of(factors)
+    return lambda sums: multiplier(sums.astype(np.int64))
 
 
 def _finish(op: Op, sums: Array, bias: Array | None) -> Array:
@@ -99,7 +101,7 @@ def _finish(op: Op, sums: Array, bias: Array | None) -> Array:
     result = np.empty(rows.shape, op.outputs[0].dtype)
     step = max(1, _BLOCK // rows.shape[1])
     for start in range(0, len(rows), step):
-        result[start : start + step] = store(op, _multiplier(op)(rows[start : start + step].astype(np.int64)))
+        result[start : start + step] = store(op, _rescale(op)(rows[start : start + step]))
     return result.reshape(sums.shape)
 
 

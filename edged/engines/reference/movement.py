@@ -83,6 +83,22 @@ def pad(op: Op, values: Array, amounts: Array, filler: Array | None = None) -> A
     return result
 
 
+def space_to_batch(op: Op, image: Array, block: Array, amounts: Array) -> Array:
+    """With its inverse, this is how older exports spell a dilated convolution."""
+    padded = pad(op, image, np.pad(amounts, ((1, 1), (0, 0))))
+    (batch, height, width, channels), (down, across) = padded.shape, block.tolist()
+    blocks = padded.reshape(batch, height // down, down, width // across, across, channels)
+    return blocks.transpose(2, 4, 0, 1, 3, 5).reshape(-1, height // down, width // across, channels)
+
+
+def batch_to_space(op: Op, image: Array, block: Array, crops: Array) -> Array:
+    (_, height, width, channels), (down, across) = image.shape, block.tolist()
+    blocks = image.reshape(down, across, -1, height, width, channels).transpose(2, 3, 0, 4, 1, 5)
+    (top, bottom), (left, right) = crops.tolist()
+    height, width = height * down, width * across
+    return blocks.reshape(-1, height, width, channels)[:, top : height - bottom, left : width - right]
+
+
 def _from_the_start(indices: Array) -> Array:
     """NumPy would count a negative index from the end, where TFLite refuses it."""
     if indices.min(initial=0) < 0:
@@ -95,22 +111,29 @@ def gather(op: Op, values: Array, indices: Array) -> Array:
 
 
 def gather_nd(op: Op, values: Array, indices: Array) -> Array:
-    return values[tuple(np.moveaxis(_from_the_start(indices), -1, 0))]
+    return np.asarray(values[tuple(np.moveaxis(_from_the_start(indices), -1, 0))])
 
 
-def _moves(compute: Callable[..., Array | list[Array]], operands: slice = slice(1)) -> Kernel:
-    return Kernel(compute, alike(*PLAIN, *QUANTIZED, operands=operands))
+def _moves(
+    compute: Callable[..., Array | list[Array]],
+    operands: slice = slice(1),
+    only: Callable[[Op], bool] = lambda op: True,
+) -> Kernel:
+    types_suit = alike(*PLAIN, *QUANTIZED, operands=operands)
+    return Kernel(compute, lambda op: types_suit(op) and only(op))
 
 
-_GATHER, _CONCATENATION = _moves(gather), _moves(concatenation, slice(None))
+def _on_images(op: Op) -> bool:
+    return op.inputs[1] is not None and op.inputs[1].shape == (2,)
+
 
 KERNELS = {
-    "CONCATENATION": Kernel(
-        concatenation,
-        lambda op: _CONCATENATION.accepts(op) and op.options["fused_activation_function"] == "NONE",
+    "BATCH_TO_SPACE_ND": _moves(batch_to_space, only=_on_images),
+    "CONCATENATION": _moves(
+        concatenation, slice(None), only=lambda op: op.options["fused_activation_function"] == "NONE"
     ),
     "EXPAND_DIMS": _moves(lambda op, values, axis: np.expand_dims(values, axis.item())),
-    "GATHER": Kernel(gather, lambda op: _GATHER.accepts(op) and not op.options["batch_dims"]),
+    "GATHER": _moves(gather, only=lambda op: not op.options["batch_dims"]),
     "GATHER_ND": _moves(gather_nd),
     "PACK": _moves(lambda op, *parts: np.stack(parts, op.options["axis"]), slice(None)),
     "PAD": _moves(pad),
@@ -121,6 +144,7 @@ KERNELS = {
         lambda op: type_of(op.inputs[0]) in PLAIN + QUANTIZED and type_of(op.outputs[0]) in INDEX,
     ),
     "SLICE": _moves(slice_),
+    "SPACE_TO_BATCH_ND": _moves(space_to_batch, only=_on_images),
     "SPLIT": _moves(lambda op, axis, values: np.split(values, len(op.outputs), axis.item()), slice(1, 2)),
     "SPLIT_V": _moves(split_v),
     "SQUEEZE": _moves(lambda op, values: values.squeeze(op.options["squeeze_dims"] or None)),

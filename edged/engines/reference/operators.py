@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from edged.engines.reference import detection, elementwise, linear, movement, reductions, resize, windows
-from edged.engines.reference.kernel import Kernel, type_of
+from edged.engines.reference.kernel import PLAIN, Kernel, type_of
 from edged.engines.reference.results import ACTIVATIONS
 from edged.errors import ModelError
 from edged.graph.form import Array, Graph, Op
@@ -15,6 +15,7 @@ KERNELS: dict[str, Kernel] = {
     for module in (detection, elementwise, linear, movement, reductions, resize, windows)
     for kind, kernel in module.KERNELS.items()
 }
+_RARE_OPTIONS = ("batch_dims", "weights_format")  # kernels take only their defaults
 
 
 def evaluate(op: Op, inputs: Sequence[Array | None]) -> list[Array]:
@@ -33,10 +34,14 @@ def supports(op: Op) -> bool:
 
 def check(graph: Graph) -> None:
     """Raise ModelError, naming every operator of the graph that cannot be run."""
-    if objections := sorted({objection for op in graph.ops if (objection := _objection(op))}):
+    objections = sorted({objection for op in graph.ops if (objection := _objection(op))})
+    objections += sorted(
+        {f"inputs of type {t.dtype}" for t in graph.inputs if t.dtype not in (*PLAIN, "float16")}
+    )
+    if objections:
         raise ModelError(
-            f"the model needs operators that this engine lacks: {'; '.join(objections)}. "
-            "Use the tflite engine, or export the model without them"
+            f"the model needs what this engine lacks: {'; '.join(objections)}. "
+            "Use the tflite engine, or export the model without these"
         )
 
 
@@ -50,5 +55,6 @@ def _objection(op: Op) -> str | None:
         return f"{op.kind} with a fused {activation}"
     if not op.inputs or not op.outputs or not KERNELS[op.kind].accepts(op):
         sources, results = (", ".join(dict.fromkeys(map(type_of, side))) for side in (op.inputs, op.outputs))
-        return f"{op.kind} from ({sources}) to ({results})"
+        settings = ", ".join(f"{name} = {op.options[name]}" for name in _RARE_OPTIONS if op.options.get(name))
+        return f"{op.kind} from ({sources}) to ({results}){settings and f' with {settings}'}"
     return None

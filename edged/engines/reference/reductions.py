@@ -16,7 +16,7 @@ from edged.engines.reference.kernel import (
     quantization,
     type_of,
 )
-from edged.engines.reference.results import saturate, store
+from edged.engines.reference.results import dequantize, quantize, store
 from edged.graph.form import Array, Op
 
 
@@ -71,17 +71,23 @@ def _exponentials(op: Op) -> Array:
     return np.asarray(fixed_point.exp_of_negative(rescale(-below * visible)) * visible)
 
 
+def _real_softmax(op: Op, values: Array) -> Array:
+    powers = np.exp((values - values.max(-1, keepdims=True)) * np.float32(op.options["beta"]))
+    return np.asarray(powers / powers.sum(-1, keepdims=True))
+
+
 def softmax(op: Op, values: Array) -> Array:
-    largest = values.max(-1, keepdims=True)
     if values.dtype.kind == "f":
-        powers = np.exp((values - largest) * np.float32(op.options["beta"]))
-        return np.asarray(powers / powers.sum(-1, keepdims=True))
+        return _real_softmax(op, values)
+    if quantization(op.outputs[0]).scale != 1 / 256:  # the only scale that the fixed-point form can give
+        return quantize(_real_softmax(op, dequantize(values, op.inputs[0])), op.outputs[0])
+    largest = values.max(-1, keepdims=True)
     powers = _exponentials(op).take((largest - values).view(np.uint8))
     total = ((powers + (1 << 11)) >> 12).sum(-1, keepdims=True)  # 19 fractional bits
     doublings = np.frexp(total)[1].astype(np.int64) - 20  # total / 2^doublings lies from 1 to 2
     inverse = fixed_point.reciprocal((total << 12) >> doublings)
     steps = fixed_point.shift_right(fixed_point.multiply(powers, inverse), doublings + 23)  # of 1/256
-    return saturate(steps + np.iinfo(values.dtype).min, op.outputs[0])
+    return store(op, steps)
 
 
 def l2_normalization(op: Op, values: Array) -> Array:

@@ -31,6 +31,9 @@ def _neighbors(op: Op, old: int, new: int) -> list[tuple[Array, Array]]:
 
 
 def bilinear(op: Op, image: Array, size: Array) -> Array:
+    """At true positions, as LiteRT does by default. Its plain int8 kernel rounds the ratio of the sizes
+    to ten bits, and so drifts by several steps across a wide image unless that ratio is exact.
+    """
     height, width = size.tolist()
     result = np.zeros((len(image), height, width, image.shape[3]), np.float32)
     for columns, column_weights in _neighbors(op, image.shape[2], width):

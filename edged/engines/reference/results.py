@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from edged.engines.reference.fixed_point import Integers, round_away
-from edged.engines.reference.kernel import per_op, quantization
+from edged.engines.reference.kernel import QUANTIZED, per_op, quantization, type_of
 from edged.graph.form import Array, Op, Tensor
 
 ACTIVATIONS = {
@@ -48,10 +48,9 @@ def centered(stored: Array, tensor: Tensor | None, dtype: str = "int64") -> Arra
 def _bounds(op: Op) -> tuple[float, float]:
     """What the operator's activation lets through, in stored values."""
     result = op.outputs[0]
-    low, high = ACTIVATIONS[
-        op.options.get("fused_activation_function", op.kind if op.kind in ACTIVATIONS else "NONE")
-    ]
-    if result.quantization is not None:
+    name = op.kind if op.kind in ACTIVATIONS else op.options.get("fused_activation_function", "NONE")
+    low, high = ACTIVATIONS[name]
+    if type_of(result) in QUANTIZED:
         low, high = quantize(np.array([low, high], np.float32), result).tolist()
     return low, high
 
