@@ -8,8 +8,10 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
+from edged.engines.conformance import Case
 from edged.engines.contract import CPU, Program, run
 from edged.engines.reference import ReferenceEngine
 from edged.engines.reference.results import dequantize, quantize
@@ -17,6 +19,7 @@ from edged.engines.tflite import TfliteEngine
 from edged.errors import EngineUnavailableError
 from edged.graph.agreement import FLOAT_TOLERANCE, relative_error
 from edged.graph.reader import read_model
+from edged.zoo.networks import seeded
 from tests.support import shared
 
 # (mean, deviation) of pixels. Without one, pixels are stored as they are, whatever the input's scale.
@@ -30,11 +33,19 @@ class Use:
     pictures: str | None = "labelled"  # a folder of ../shared/images, or None for seeded noise
     scaling: tuple | None = None
     exact: bool = False  # float32 throughout, so held to the float tolerance
+    subjects: tuple = ()  # the only labelled photos to use, for a model that knows few things
 
+
+# On other photos these two guess, and LiteRT's own two kernel sets then fail the test against each other.
+_CIFAR_SUBJECTS = tuple(
+    "chickadee convertible hornbill Irish_water_spaniel limpkin lynx Maltese_dog miniature_pinscher "
+    "Old_English_sheepdog oystercatcher racer Scottish_deerhound".split()
+)
+_WHOLE_PEOPLE = ("Great_Pyrenees", "hoopskirt", "maillot", "pajama", "sarong")
 
 # The shared models whose operators every engine must run: shared(f"models/{name}.tflite").
 MODELS = {
-    "cifar_resnet_int8": Use("classes", scaling=RAW),
+    "cifar_resnet_int8": Use("classes", scaling=RAW, subjects=_CIFAR_SUBJECTS),
     "deeplabv3": Use("tensors", "scenes", SIGNED, exact=True),
     "keywords_int8": Use("classes", None),
     "mnist_mlp_float": Use("classes", "digits", UNIT, exact=True),
@@ -53,7 +64,7 @@ MODELS = {
     "mobilenet_v2_uint8": Use("classes"),
     "mobilenet_v2_uint8_logits": Use("classes"),
     "mobilenet_v3_small_float": Use("classes", scaling=IMAGENET, exact=True),
-    "movenet": Use("keypoints"),
+    "movenet": Use("keypoints", subjects=_WHOLE_PEOPLE),
     "split_concat": Use("tensors", None, exact=True),
     "ssd_mobilenet_v1": Use("boxes"),
     "ssd_mobilenet_v1_bare": Use("boxes"),
@@ -72,6 +83,13 @@ def oracle():
     except EngineUnavailableError:
         return ReferenceEngine()
     return TfliteEngine()
+
+
+def litert():
+    """The `tflite` engine, for tests that mean nothing without it."""
+    if not isinstance(oracle(), TfliteEngine):
+        pytest.skip("needs LiteRT, which exists for x86-64 and arm64: pip install ai-edge-litert")
+    return oracle()
 
 
 def program(path):
@@ -101,6 +119,12 @@ def same_answer(engine, model_path, device=CPU, photos=200, threads=1):
         )
 
 
+def zoo_case(name, size=None):
+    """A network of the zoo with seeded weights, for `conformance.compare`. Inception needs a size of 75."""
+    graph = seeded(name, size=size)
+    return Case(graph, _inputs(graph, _ANY_OTHER, 0))
+
+
 @cache
 def _labels():
     with shared("images/labelled/labels.tsv").open() as file:
@@ -113,7 +137,10 @@ def _samples(use, photos):
     if use.pictures is None:
         return tuple(range(photos if use.answer == "classes" else min(photos, 2)))
     pictures = _labels() if use.pictures == "labelled" else shared(f"images/{use.pictures}").iterdir()
-    return tuple(sorted(pictures)[:photos])
+    chosen = sorted(path for path in pictures if not use.subjects or path.stem.endswith(use.subjects))
+    if use.answer == "boxes":  # so that even one picture gives confident boxes
+        chosen.insert(0, shared("images/scenes/pets.jpg"))
+    return tuple(chosen[:photos])
 
 
 def _inputs(graph, use, sample):
