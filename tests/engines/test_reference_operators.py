@@ -7,6 +7,7 @@ import pytest
 from flatbuffers import flexbuffers
 
 from edged.engines.conformance import CASES, check, compare, generate
+from edged.engines.conformance.layers import conv_layer, dense_layer, depthwise_layer
 from edged.engines.conformance.sketch import Sketch, indices
 from edged.engines.contract import CPU, Program, Runner, run
 from edged.engines.reference import KERNELS, ReferenceEngine, evaluate
@@ -104,6 +105,15 @@ def test_dynamic_range_weights_count_at_their_real_values(name):
             case.graph, {weights: constant("real", dequantize(weights.data, weights), "float32")}
         )
         np.testing.assert_allclose(answer(case.graph, case.inputs), answer(real, case.inputs), atol=1e-4)
+
+
+@pytest.mark.parametrize("variant", ["float32", "int8"])
+@pytest.mark.parametrize("options", [{}, {"stride_h": 2, "padding": "VALID"}, {"dilation_h_factor": 3}])
+def test_layers_large_enough_to_be_computed_in_parts(variant, options):
+    s = sketch(variant)
+    x = conv_layer(s, s.input((1, 301, 45, 2)), 64, (3, 3), **options)
+    x = depthwise_layer(s, x, **options)
+    exactly(s.case(x, dense_layer(s, s.input((2, 999)), 150)))
 
 
 def test_sums_stay_exact_past_the_precision_of_float32():

@@ -5,6 +5,7 @@ there, for speed, which only adds noise.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from edged.engines.reference.results import activate, centered, store
 from edged.engines.reference.windows import slides
 from edged.graph.form import Array, Op
 
-_BLOCK = 1 << 16  # elements widened at a time: bounds the temporaries, and keeps them in the cache
+# These bound the wide temporaries, whatever the size of the layer.
+_BAND = 1 << 17  # results summed at a time
+_BLOCK = 1 << 16  # 8-bit weights widened at a time
 _INT8 = ("quantized int8", "per-channel int8")
 # For each type of input and result: the types of weights, and of the bias.
 _TYPES = {
@@ -24,34 +27,50 @@ _TYPES = {
 }
 
 
-def conv(op: Op, image: Array, weights: Array, bias: Array | None = None) -> Array:
-    """A sum over the filter's taps, each a matrix product; padding adds nothing, so it is never made."""
-    filters, height, width, depth = weights.shape
-    groups = image.shape[3] // depth
-    rows, columns = slides(op, image, height, width)
-    sums = np.zeros((len(image), rows.stops, columns.stops, filters), _sum_type(image))
-    for group in range(groups):
-        channels = slice(group * depth, (group + 1) * depth)
-        results = slice(group * filters // groups, (group + 1) * filters // groups)
-        for y, to_rows, from_rows in rows.reach():
+def _convolve(
+    op: Op,
+    image: Array,
+    weights: Array,
+    bias: Array | None,
+    filters: int,
+    tap: Callable[[Array, Array], Array],
+) -> Array:
+    """The sum over the filter's positions of tap(pixels, weights), for a band of rows at a time.
+
+    Padding adds nothing to a sum, so it is never made.
+    """
+    rows, columns = slides(op, image, *weights.shape[1:3])
+    result = np.empty((len(image), rows.stops, columns.stops, filters), op.outputs[0].dtype)
+    height = max(1, _BAND // max(1, result[:, :1].size))
+    for top in range(0, rows.stops, height):
+        band = result[:, top : top + height]
+        sums = np.zeros(band.shape, "float32" if image.dtype.kind == "f" else "int32")
+        for y, to_rows, from_rows in rows.reach(range(top, top + band.shape[1])):
             for x, to_columns, from_columns in columns.reach():
-                pixels = image[:, from_rows, from_columns, channels]
-                sums[:, to_rows, to_columns, results] += _product(op, pixels, weights[results, y, x])
-    return _finish(op, sums, bias)
+                sums[:, to_rows, to_columns] += tap(image[:, from_rows, from_columns], weights[:, y, x])
+        band[...] = _finish(op, sums, bias)
+    return result
+
+
+def conv(op: Op, image: Array, weights: Array, bias: Array | None = None) -> Array:
+    groups = image.shape[3] // weights.shape[3]
+
+    def grouped(pixels: Array, filters: Array) -> Array:
+        pairs = zip(np.split(pixels, groups, axis=3), np.split(filters, groups), strict=True)
+        return np.concatenate([_product(op, *pair) for pair in pairs], axis=3)
+
+    return _convolve(
+        op, image, weights, bias, len(weights), partial(_product, op) if groups == 1 else grouped
+    )
 
 
 def depthwise_conv(op: Op, image: Array, weights: Array, bias: Array | None = None) -> Array:
-    _, height, width, filters = weights.shape
-    rows, columns = slides(op, image, height, width)
+    filters = weights.shape[3]
     if image.dtype.kind != "f":
-        image, weights = centered(image, op.inputs[0], "int32"), centered(weights, op.inputs[1], "int32")
+        image, weights = centered(image, op.inputs[0], "int16"), centered(weights, op.inputs[1], "int32")
     if filters != image.shape[3]:  # files misstate depth_multiplier, so TFLite goes by the shapes too
         image = image.repeat(filters // image.shape[3], axis=3)
-    sums = np.zeros((len(image), rows.stops, columns.stops, filters), image.dtype)
-    for y, to_rows, from_rows in rows.reach():
-        for x, to_columns, from_columns in columns.reach():
-            sums[:, to_rows, to_columns] += image[:, from_rows, from_columns] * weights[0, y, x]
-    return _finish(op, sums, bias)
+    return _convolve(op, image, weights, bias, filters, np.multiply)
 
 
 def fully_connected(op: Op, values: Array, weights: Array, bias: Array | None = None) -> Array:
@@ -59,22 +78,19 @@ def fully_connected(op: Op, values: Array, weights: Array, bias: Array | None = 
     return _finish(op, _product(op, rows, weights), bias)
 
 
-def _sum_type(values: Array) -> str:
-    # float64 holds every sum of 8-bit products exactly and, unlike integers, is multiplied by BLAS.
-    return "float32" if values.dtype.kind == "f" else "float64"
-
-
 def _product(op: Op, values: Array, weights: Array) -> Array:
-    """values × weightsᵀ over their last axes, before any scale."""
-    if values.dtype.kind != "f":
+    """values × weightsᵀ over their last axes, before any scale: float32, or int32 for quantised values."""
+    exact = values.dtype.kind != "f"
+    if exact:  # float64 holds every sum of 8-bit products and, unlike integers, is multiplied by BLAS
         values = centered(values, op.inputs[0], "float64")
     rows = np.ascontiguousarray(values).reshape(-1, values.shape[-1])
     if weights.dtype.kind == "f":
         sums = rows @ weights.T
     else:
+        sums = np.empty((len(rows), len(weights)), "int32" if exact else "float32")
         step = max(16, _BLOCK // weights.shape[1])
-        blocks = (weights[start : start + step] for start in range(0, len(weights), step))
-        sums = np.hstack([rows @ centered(block, op.inputs[1], rows.dtype.name).T for block in blocks])
+        for block in (slice(start, start + step) for start in range(0, len(weights), step)):
+            sums[:, block] = rows @ centered(weights[block], op.inputs[1], rows.dtype.name).T
     return np.reshape(sums, (*values.shape[:-1], len(weights)))
 
 
@@ -90,19 +106,12 @@ def _rescale(op: Op) -> Callable[[Array], Array]:
 
 
 def _finish(op: Op, sums: Array, bias: Array | None) -> Array:
-    weights = op.inputs[1]
-    if op.outputs[0].quantization is None and weights and weights.quantization:
+    weights, real = op.inputs[1], sums.dtype.kind == "f"
+    if real and weights and weights.quantization:
         sums *= np.array(weights.quantization.scales, np.float32)
     if bias is not None:
         sums += bias.ravel()
-    if op.outputs[0].quantization is None:
-        return activate(op, sums)
-    rows = sums.reshape(-1, sums.shape[-1])
-    result = np.empty(rows.shape, op.outputs[0].dtype)
-    step = max(1, _BLOCK // rows.shape[1])
-    for start in range(0, len(rows), step):
-        result[start : start + step] = store(op, _rescale(op)(rows[start : start + step]))
-    return result.reshape(sums.shape)
+    return activate(op, sums) if real else store(op, _rescale(op)(sums))
 
 
 def _weighted(channel_axis: int) -> Callable[[Op], bool]:

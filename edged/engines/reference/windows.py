@@ -33,12 +33,13 @@ class Slide:
         """Padding before the image. An odd total leaves the larger half after it."""
         return max(0, (self.stops - 1) * self.stride + self._span - self.size) // 2
 
-    def reach(self) -> Iterator[tuple[int, slice, slice]]:
-        """For each tap: the stops at which it lies inside the image, and what it reads there."""
+    def reach(self, stops: range | None = None) -> Iterator[tuple[int, slice, slice]]:
+        """For each tap: at which of `stops`, or of all, it lies inside the image, and what it reads there."""
+        stops = stops or range(self.stops)
         for tap in range(self.taps):
-            offset = tap * self.dilation - self.before
+            offset = stops.start * self.stride + tap * self.dilation - self.before
             first = max(0, -(offset // self.stride))
-            last = min(self.stops - 1, (self.size - 1 - offset) // self.stride)
+            last = min(len(stops) - 1, (self.size - 1 - offset) // self.stride)
             if first <= last:
                 read = slice(first * self.stride + offset, last * self.stride + offset + 1, self.stride)
                 yield tap, slice(first, last + 1), read
