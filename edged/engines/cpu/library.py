@@ -5,6 +5,7 @@ import os
 from functools import cache
 from pathlib import Path
 
+from edged.engines.cpu.sharing import ALLOCATOR
 from edged.errors import EngineUnavailableError, ResourceExhaustedError
 
 _SONAMES = ("libXNNPACK.so.0.20241108", "libXNNPACK.so.0")
@@ -83,7 +84,7 @@ def open_library(path: str | None) -> ctypes.CDLL:
             f"this is not an XNNPACK that edged can drive ({error}); use Debian's, from {_INSTALL}"
         ) from error
     library.pthreadpool_create.restype = ctypes.c_void_p
-    if status := library.xnn_initialize(None):
+    if status := library.xnn_initialize(ALLOCATOR):
         raise EngineUnavailableError(
             f"XNNPACK cannot work on this CPU (status {status}); it needs to read /proc/cpuinfo and "
             "/sys/devices/system/cpu, so check that no sandbox hides them"

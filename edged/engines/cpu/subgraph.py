@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from edged.engines.cpu.library import RefusedError, require, succeed
+from edged.engines.cpu.sharing import OVERREAD, recording, share
 from edged.graph.form import Array, Quantization, Shape, Tensor
 
-_OVERREAD = 16  # XNNPACK's vector loads may go this far past the end of any tensor
 _ALIGNMENT = 64
 _INTERNAL, _INPUT, _OUTPUT = 0xFFFFFFFF, 1, 2
 _YIELD_WORKERS = 0x10  # threads sleep after a run, where they would spin and starve other lanes
@@ -24,7 +24,7 @@ _PER_CHANNEL = {"int8": 6, "int32": 7}
 def allocate(shape: Shape, dtype: str) -> Array:
     """Zeroed memory that XNNPACK may read past."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(_ALIGNMENT + size + _OVERREAD, np.uint8)
+    block = np.zeros(_ALIGNMENT + size + OVERREAD, np.uint8)
     start = -block.ctypes.data % _ALIGNMENT
     return block[start : start + size].view(dtype).reshape(shape)
 
@@ -74,7 +74,7 @@ class Subgraph:
         data = tensor.data
         if data is None:
             raise RefusedError
-        ends_a_page = -(data.ctypes.data + data.nbytes) % mmap.PAGESIZE < _OVERREAD
+        ends_a_page = -(data.ctypes.data + data.nbytes) % mmap.PAGESIZE < OVERREAD
         if ends_a_page or not (data.flags.aligned and data.flags.c_contiguous):
             data = own_copy(data)
         self._packed.append(data)
@@ -133,14 +133,15 @@ class Runtime:
     def __init__(self, subgraph: Subgraph, memory: Mapping[Tensor, Array], threads: Threads) -> None:
         library, handle = subgraph.library, ctypes.c_void_p()
         arrays = [memory[tensor] for tensor in subgraph.externals]
-        self._in_use = (arrays, subgraph.constants, threads)
-        succeed(
-            library.xnn_create_runtime_v2(
-                subgraph.handle, threads.handle, _YIELD_WORKERS, ctypes.byref(handle)
+        with recording() as blocks:
+            succeed(
+                library.xnn_create_runtime_v2(
+                    subgraph.handle, threads.handle, _YIELD_WORKERS, ctypes.byref(handle)
+                )
             )
-        )
         # Not at exit, when a lane may still be running it.
         weakref.finalize(self, library.xnn_delete_runtime, handle).atexit = False
+        self._in_use = (arrays, subgraph.constants, threads, share(blocks))
         bound = (_External * len(arrays))(
             *(_External(number, array.ctypes.data) for number, array in enumerate(arrays))
         )
