@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from edged.engines.cpu.library import RefusedError, require
 from edged.engines.cpu.nodes import operand, setting
+from edged.engines.cpu.winograd import pays, winograd
 from edged.engines.reference import evaluate
 from edged.graph.form import Op, Shape, Tensor, constant
 from edged.graph.passes.constants import as_float
@@ -27,20 +29,22 @@ def lower(op: Op, accepts: Accepts) -> list[Op] | None:
     """Accepted operators that do the work of `op`, or None if there are none."""
     if op.kind in _IGNORE_SCALES and not same_encoding(operand(op, 0), op.outputs[0]):
         return None
-    return _spell(op, accepts)
+    return (pays(op) and _spell_each(winograd(op), accepts)) or _spell(op, accepts)
 
 
 def _spell(op: Op, accepts: Accepts) -> list[Op] | None:
     if accepts(op):
         return [op]
     for rewrite in filter(None, (_REWRITES.get(op.kind), _through_floats)):
-        try:
-            parts = [_spell(part, accepts) for part in rewrite(op)]
-        except RefusedError:
-            continue
-        if all(parts):
-            return [each for part in parts for each in part or ()]
+        with suppress(RefusedError):
+            if parts := _spell_each(rewrite(op), accepts):
+                return parts
     return None
+
+
+def _spell_each(ops: list[Op], accepts: Accepts) -> list[Op] | None:
+    parts = [_spell(op, accepts) for op in ops]
+    return [each for part in parts for each in part or ()] if all(parts) else None
 
 
 def _like(tensor: Tensor, shape: Shape) -> Tensor:
