@@ -8,17 +8,19 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from edged.board.cpu import this_cpu
-from edged.engines.conformance import CASES, Case, check, compare
+from edged.engines.conformance import CASES, Case, check, compare, generate
 from edged.engines.contract import Program, run
 from edged.engines.cpu import CpuEngine, winograd
 from edged.engines.reference import ReferenceEngine
 from edged.errors import EngineUnavailableError, InvalidArgumentError, ModelError, SettingsError
+from edged.graph.edit import substitute
 from edged.graph.form import Graph, Op, Quantization, Tensor, constant
 from edged.graph.schema import make_op
 from tests.engines.models import oracle
@@ -92,7 +94,7 @@ def test_the_note_names_what_runs_on_reference(engine):
     assert load(engine, graph_of(ops[0])).note == ""
 
 
-def test_scales_that_xnnpack_refuses_late_still_give_the_answer(engine):
+def test_scales_that_xnnpacks_kernels_cannot_hold_go_through_floats(engine):
     def steps(scale):
         return Tensor("t", (1, 2), "int8", Quantization((scale,), (0,)))
 
@@ -102,6 +104,28 @@ def test_scales_that_xnnpack_refuses_late_still_give_the_answer(engine):
     runner = load(engine, Graph(ops, (x,), (magnified, y)))
     assert runner.note == ""
     assert [o.tolist() for o in run(runner, [np.array([[40, 40]], np.int8)])] == [[[0, 127]], [[10, 10]]]
+
+
+def with_extreme_scales(graph, rng):
+    drawn = {}
+
+    def redraw(tensor):
+        old, limits = tensor.quantization, np.iinfo(tensor.dtype)
+        factor = 2.0 ** rng.choice([0, rng.integers(-30, 20), rng.integers(-12, 12)])
+        ends = [old.zero_point] if tensor.data is not None else [old.zero_point, limits.min, limits.max]
+        zero_points = (int(rng.choice(ends)),) * len(old.scales)
+        new = replace(old, scales=tuple(scale * factor for scale in old.scales), zero_points=zero_points)
+        return replace(tensor, quantization=drawn.setdefault(old, new))
+
+    return substitute(graph, {t: redraw(t) for t in graph.tensors() if t.quantization})
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.endswith("int8")])
+def test_no_scale_makes_xnnpack_abort_or_give_up(engine, name):
+    for seed in range(SEEDS):
+        case = generate(name, seed)
+        runner = load(engine, with_extreme_scales(case.graph, np.random.default_rng(seed)))
+        assert len(run(runner, case.inputs)) == len(case.graph.outputs)
 
 
 def test_an_operator_that_nothing_runs_is_refused_by_name(engine):

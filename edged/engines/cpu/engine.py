@@ -50,22 +50,18 @@ def _load(library: ctypes.CDLL, graph: Graph, threads: Threads) -> Runner:
         raise ModelError(
             f"the model's constants do not suit their operators ({error}); export it again"
         ) from error
-    # Some refusals, as of extreme scales, come only when a runtime is built, and do not say whose they are.
-    # Building each operator alone finds out, but packs the weights twice.
-    for build in (False, True):
-        try:
-            return CpuRunner(library, graph, plan(graph, partial(_accepts, library, build)), threads)
-        except RefusedError:
-            continue
-    raise ModelError("XNNPACK takes each of the model's operators, but not all together; use another engine")
-
-
-def _accepts(library: ctypes.CDLL, build: bool, op: Op) -> bool:
     try:
-        subgraph = _subgraph(library, Stage(True, [op], free_inputs([op]), op.outputs))
-        if build:
-            memory = {tensor: allocate(tensor.shape, tensor.dtype) for tensor in subgraph.externals}
-            Runtime(subgraph, memory, Threads(library, 1))
+        return CpuRunner(library, graph, plan(graph, partial(_accepts, library)), threads)
+    except RefusedError as error:
+        raise ModelError(
+            "XNNPACK takes the model's operators but cannot prepare them; use another engine"
+        ) from error
+
+
+def _accepts(library: ctypes.CDLL, op: Op) -> bool:
+    """Tried in a subgraph that is thrown away, since the libraries differ in what they take."""
+    try:
+        _subgraph(library, Stage(True, [op], free_inputs([op]), op.outputs))
     except RefusedError:
         return False
     return True

@@ -1,7 +1,7 @@
 """The operators that are a single XNNPACK node.
 
-XNNPACK trusts the shapes that it is given and would write past a tensor that is too small, so each
-operator's declared result is first held against the one that it computes.
+XNNPACK trusts the shapes that it is given, and would write past a tensor that is too small. It aborts the
+process on some scales that its kernels cannot hold. So both are checked here first.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ import numpy as np
 
 from edged.engines.cpu.library import RefusedError, require
 from edged.engines.cpu.subgraph import Subgraph, sizes
+from edged.engines.reference.kernel import quantization
 from edged.engines.reference.results import ACTIVATIONS
 from edged.graph.form import Array, Op, Quantization, Tensor
 from edged.graph.passes.fuse import edges, same_encoding, window
@@ -54,19 +55,37 @@ def setting(op: Op, index: int) -> Array:
 
 
 def _bounds(op: Op) -> tuple[float, float]:
-    return ACTIVATIONS[op.options.get("fused_activation_function", "NONE")]
+    """What the operator's activation lets through, which must be more than one stored value."""
+    low, high = ACTIVATIONS.get(op.kind) or ACTIVATIONS[op.options.get("fused_activation_function", "NONE")]
+    if steps := op.outputs[0].quantization:
+        stored = np.iinfo(op.outputs[0].dtype)
+        first, last = (bound / steps.scale + steps.zero_point for bound in (low, high))
+        require(min(last, stored.max) - max(first, stored.min) > 2)
+    return low, high
+
+
+def _rescales(factors: Sequence[Tensor], result: Tensor, least: float) -> None:
+    """Kernels hold the factors' scales over the result's in fixed point, from `least` up to 256."""
+    if result.quantization:
+        ratios = np.array(1 / result.quantization.scale)
+        for factor in factors:
+            ratios = ratios * quantization(factor).scales
+        require(1.001 * least <= ratios.min() and ratios.max() < 255)  # with room for float32's rounding
 
 
 def _unary(subgraph: Subgraph, op: Op, source: Tensor, result: Tensor) -> None:
     require(source.shape == result.shape)
     if op.kind in ACTIVATIONS:
         require(same_encoding(source, result))
-        subgraph.node("clamp", *ACTIVATIONS[op.kind], source, result)
+        subgraph.node("clamp", *_bounds(op), source, result)
+    elif result.quantization:
+        require(op.kind == "LOGISTIC")
+        require(result.quantization == Quantization((1 / 256,), (np.iinfo(result.dtype).min,)))
+        subgraph.node("sigmoid", source, result)
     elif op.kind == "LEAKY_RELU":
-        require(source.dtype == "float32")
         subgraph.node("leaky_relu", op.options["alpha"], source, result)
     elif op.kind == "SOFTMAX":
-        require(source.dtype == "float32" and op.options["beta"] == 1)
+        require(op.options["beta"] == 1)
         subgraph.node("softmax", source, result)
     else:
         subgraph.node(_UNARY[op.kind], source, result)
@@ -87,6 +106,11 @@ def _binary(subgraph: Subgraph, op: Op, first: Tensor, result: Tensor) -> None:
     except ValueError as error:
         raise RefusedError from error
     require(result.dtype == "float32" or op.kind in ("ADD", "MUL", "SUB"))
+    if op.kind == "MUL":
+        _rescales([first, second], result, least=2**-16)
+    else:
+        _rescales([first], result, least=2**-10)
+        _rescales([second], result, least=2**-10)
     if op.kind in _UNCLAMPED:
         subgraph.node(_UNCLAMPED[op.kind], first, second, result)
     else:
@@ -125,19 +149,22 @@ def _convolution(subgraph: Subgraph, op: Op, source: Tensor, result: Tensor) -> 
     else:  # files misstate depth_multiplier, so it comes from the shapes
         require(weights.shape[0] == 1 and weights.shape[3] == filters and filters % depth == 0)
         name, channels = "depthwise_convolution_2d", (filters // depth, depth)
+    # Scales per channel are applied as floats, so those of dead channels may be as small as they like.
+    per_channel = weights.quantization and len(weights.quantization.scales) > 1
+    _rescales([source, weights], result, least=0 if per_channel else 2**-32)
     ids = subgraph.weights(weights), subgraph.weights(_bias(op, weights, filters))
     subgraph.node(name, *geometry, *channels, *_bounds(op), source, *ids, result)
 
 
 def _bias(op: Op, weights: Tensor, filters: int) -> Tensor:
     """Zeros if there is none. XNNPACK wants it quantised as the weights are, but never reads its scales."""
-    quantization = weights.quantization
-    dtype = "int32" if quantization else "float32"
+    scales = weights.quantization.scales if weights.quantization else ()
+    dtype = "int32" if scales else "float32"
     data = setting(op, 2) if any(op.inputs[2:]) else np.zeros(filters, dtype)
     require(data.dtype == dtype)
-    if quantization:
-        quantization = Quantization(quantization.scales, (0,) * len(quantization.scales))
-    return Tensor("bias", (filters,), dtype, quantization, data)
+    return Tensor(
+        "bias", (filters,), dtype, Quantization(scales, (0,) * len(scales)) if scales else None, data
+    )
 
 
 def _pool(subgraph: Subgraph, op: Op, source: Tensor, result: Tensor) -> None:
@@ -146,6 +173,7 @@ def _pool(subgraph: Subgraph, op: Op, source: Tensor, result: Tensor) -> None:
     if op.kind == "MAX_POOL_2D":
         subgraph.node("max_pooling_2d", *geometry, 1, 1, *_bounds(op), source, result)
     elif window(op) == source.shape[1:3] and result.shape[1:3] == (1, 1) and not any(geometry[:4]):
+        _rescales([source], result, least=2**-8)
         subgraph.node("global_average_pooling_2d", *_bounds(op), source, result, flags=_KEEP_DIMENSIONS)
     else:
         subgraph.node("average_pooling_2d", *geometry, *_bounds(op), source, result)

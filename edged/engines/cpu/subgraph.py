@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import sys
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -89,7 +90,8 @@ class Subgraph:
         return self._ids[tensor]
 
     def _define(self, tensor: Tensor, data: Array | None, external: int = _INTERNAL, flags: int = 0) -> int:
-        require(tensor.size and (data is None or data.size == tensor.size))
+        require(0 < 4 * tensor.size <= sys.maxsize)  # XNNPACK's sums of bytes would wrap around
+        require(data is None or data.size == tensor.size)
         library, found, shape = self.library, ctypes.c_uint32(), tensor.shape or (1,)
         rank = len(shape)
         rest = (
