@@ -6,10 +6,11 @@ from pathlib import Path
 
 import click
 
-from emulation import board, roots, user
+from emulation import board, roots, suite, user
 from emulation.host import EmulationError
 
-_debian = click.option("--debian", type=click.Choice(["12", "13"]), default="12", show_default=True)
+_VERSIONS = click.Choice([str(debian) for debian in roots.RECIPES])
+_debian = click.option("--debian", type=_VERSIONS, default="12", show_default=True)
 _installed = click.option(
     "--installed", is_flag=True, help="A root with apt and systemd, which takes minutes to build."
 )
@@ -70,6 +71,14 @@ def boot(
     """Run COMMAND on a whole emulated board."""
     root = roots.root(int(debian), installed)
     sys.exit(board.boot(root, command, board.Board(cpu, memory, cores, count), shares=shares).returncode)
+
+
+@cli.command()
+@click.option("--debian", "debians", type=_VERSIONS, multiple=True, default=_VERSIONS.choices, show_default=True)
+@click.option("--short", is_flag=True, help="Only imports, the cpu engine's operators and one daemon.")
+def test(debians: tuple[str, ...], short: bool) -> None:
+    """Run the project's tests on Cortex-A9, with Debian's library versions."""
+    sys.exit(not suite.run_tests([int(debian) for debian in debians], short))
 
 
 if __name__ == "__main__":

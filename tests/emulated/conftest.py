@@ -7,7 +7,11 @@ from emulation import roots
 
 @pytest.fixture
 def root():
-    """Gives Debian's armhf root of a version. Emulation is slow, so the ordinary suite leaves it out."""
-    if not os.environ.get("TEST_ARMV7"):
-        pytest.skip("needs emulated boards: run `make test-armv7`")
-    return roots.root
+    """Gives the armhf root of a Debian version. Emulation is slow, so it takes TEST_ARMV7=12,13 to use it."""
+
+    def find(debian):
+        if str(debian) not in os.environ.get("TEST_ARMV7", "").split(","):
+            pytest.skip(f"needs an emulated Debian {debian}: run `make test-armv7`")
+        return roots.root(debian)
+
+    return find

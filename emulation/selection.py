@@ -1,0 +1,19 @@
+"""A pytest plugin for runs on a board: leaves out each test that needs what a board lacks."""
+
+import sys
+from importlib.abc import MetaPathFinder
+
+import pytest
+
+# The 32-bit TFLite wheel is among them because on Cortex-A9 it would kill pytest itself.
+_HOST_ONLY = frozenset("ai_edge_litert tflite_runtime grpc_tools tritonclient".split())
+
+
+class _SkipOnImport(MetaPathFinder):
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name in _HOST_ONLY:
+            pytest.skip(f"needs {name}, which runs only on the host", allow_module_level=True)
+
+
+def pytest_configure() -> None:
+    sys.meta_path.insert(0, _SkipOnImport())

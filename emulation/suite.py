@@ -1,0 +1,40 @@
+"""Says which of the project's tests run on which emulated board, and runs them."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+from emulation import roots, user
+from emulation.host import CHECKOUT
+
+_PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider", "--timeout=1800")
+
+_SHORT_ON_BOARD = ("tests/board", "tests/engines/test_cpu.py")
+_ALL_ON_BOARD = (
+    "tests",
+    "--ignore=tests/emulated",
+)
+_SHORT_FROM_HOST = ("tests/emulated/test_roots.py",)
+_ALL_FROM_HOST = ("tests/emulated",)
+
+
+def run_tests(debians: Sequence[int], short: bool) -> bool:
+    """Whether all passed. Every stage runs, even after one has failed."""
+    summary, passed, start = [], True, time.monotonic()
+    for stage, status in _stages(debians, short):
+        summary.append(f"{stage}: {'FAILED' if status else 'passed'} in {time.monotonic() - start:.0f} s")
+        passed, start = passed and not status, time.monotonic()
+    print(*summary, sep="\n")
+    return passed
+
+
+def _stages(debians: Sequence[int], short: bool) -> Iterator[tuple[str, int]]:
+    for debian in debians:
+        tests = _SHORT_ON_BOARD if short else _ALL_ON_BOARD
+        command = ["python3", *_PYTEST, "-p", "emulation.selection", *tests]
+        yield f"on Debian {debian} armhf", user.run(roots.root(debian), command).returncode
+    command = [sys.executable, *_PYTEST, *(_SHORT_FROM_HOST if short else _ALL_FROM_HOST)]
+    variables = os.environ | {"TEST_ARMV7": ",".join(map(str, debians))}
+    yield "from the host", subprocess.run(command, cwd=CHECKOUT, env=variables).returncode
