@@ -4,13 +4,18 @@ import pkgutil
 from collections.abc import Iterable, Mapping
 from functools import cache
 
+from edged.board.cpu import this_cpu
 from edged.engines.contract import Engine
 from edged.errors import SettingsError
 from edged.settings.plain import nearest
 from edged.text import quoted
 
+LAST_RESORT = "reference"
+
 _BUILT_IN = {
     "tflite": "edged.engines.tflite:TfliteEngine",
+    "cpu": "edged.engines.cpu:CpuEngine",
+    "reference": "edged.engines.reference:ReferenceEngine",
 }
 
 
@@ -23,7 +28,13 @@ def _plug_ins() -> dict[str, str]:
 
 def engine_names() -> list[str]:
     """Every engine, in the order that a model tries them."""
-    return list(_BUILT_IN | _plug_ins())
+    # The only TFLite wheel for 32-bit ARM has no XNNPACK, and crashes without VFPv4.
+    first = ["cpu", "tflite"] if this_cpu().arm32 else ["tflite", "cpu"]
+    return [
+        *first,
+        *(name for name in _BUILT_IN | _plug_ins() if name not in (*first, LAST_RESORT)),
+        LAST_RESORT,
+    ]
 
 
 def check_names(names: Iterable[str]) -> None:

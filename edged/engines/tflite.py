@@ -1,17 +1,17 @@
 """The `tflite` engine: Google's interpreter, from LiteRT or, on armv7l, from tflite-runtime."""
 
 import importlib
-import platform
 import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from edged.board.cpu import this_cpu
 from edged.engines.contract import CPU, Device, Engine, Program, Runner
 from edged.errors import EngineUnavailableError, InvalidArgumentError, ModelError
 from edged.graph.form import Array, Model, Shape
 
-_PACKAGE = "tflite_runtime" if platform.machine() in ("armv7l", "armv8l") else "ai_edge_litert"
+_PACKAGE = "tflite_runtime" if this_cpu().arm32 else "ai_edge_litert"
 
 
 @cache
@@ -27,7 +27,7 @@ def _library() -> Any:
 class TfliteEngine(Engine):
     def devices(self) -> list[Device]:
         _library()
-        return [Device(CPU, f"{_PACKAGE} {importlib.import_module(_PACKAGE).__version__}")]
+        return [Device(CPU, f"{_PACKAGE} {importlib.import_module(_PACKAGE).__version__} on {this_cpu()}")]
 
     def load(self, program: Program, device: str = CPU, threads: int = 1) -> Runner:
         source: dict[str, Any]
