@@ -9,6 +9,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +19,20 @@ from edged.board.cpu import this_cpu
 from edged.engines.conformance import CASES, Case, check, compare, generate
 from edged.engines.contract import Program, run
 from edged.engines.cpu import CpuEngine, winograd
+from edged.engines.cpu.memory import workspace
 from edged.engines.reference import ReferenceEngine
-from edged.errors import EngineUnavailableError, InvalidArgumentError, ModelError, SettingsError
+from edged.errors import (
+    EngineUnavailableError,
+    InvalidArgumentError,
+    ModelError,
+    ResourceExhaustedError,
+    SettingsError,
+)
 from edged.graph.edit import substitute
 from edged.graph.form import Graph, Op, Quantization, Tensor, constant
 from edged.graph.schema import make_op
 from tests.engines.models import oracle
-from tests.support import missing_package
+from tests.support import ROOT, missing_package
 
 SEEDS = int(os.environ.get("CONFORMANCE_SEEDS", 2 if this_cpu().arm32 else 10))
 
@@ -79,6 +87,23 @@ def test_winograd_gives_the_plain_convolutions_answer(engine, shape, filters, ac
     op = make_op("CONV_2D", [floats(*shape), weights, bias], [floats(*shape[:3], filters)], **options)
     assert winograd.pays(op)
     compare(engine, Case(graph_of(op), [noise(*shape)], tolerance=1e-5), ReferenceEngine(), threads=threads)
+
+
+def test_an_average_pool_may_be_taller_than_its_image(engine):
+    window = {"filter_height": 7, "filter_width": 3, "stride_h": 2, "stride_w": 1}
+    op = make_op("AVERAGE_POOL_2D", [floats(1, 5, 8, 4)], [floats(1, 3, 8, 4)], **window)
+    compare(engine, Case(graph_of(op), [noise(1, 5, 8, 4)]), ReferenceEngine())
+
+
+def test_results_overlap_only_if_never_needed_together():
+    tensors = [floats(size) for size in (16, 160, 16, 16, 160, 16, 16)]
+    ops = [make_op("NEG", [source], [result]) for source, result in pairwise(tensors)]
+    ops.append(make_op("ADD", [tensors[2], tensors[6]], [result := floats(16)]))
+    memory = workspace(ops, elsewhere={result})
+    assert list(memory.keys() ^ tensors) == tensors[:1]
+    for pair in (*pairwise(tensors[1:]), *((tensors[2], later) for later in tensors[3:])):
+        assert not np.shares_memory(*map(memory.get, pair))
+    assert np.shares_memory(memory[tensors[1]], memory[tensors[4]])
 
 
 def test_the_note_names_what_runs_on_reference(engine):
@@ -142,6 +167,11 @@ def test_a_result_declared_too_small_is_never_handed_to_xnnpack(engine):
         runner.run()
 
 
+def test_a_tensor_too_large_for_any_memory_is_refused(engine):
+    with pytest.raises(ResourceExhaustedError, match="do not fit in memory"):
+        load(engine, graph_of(make_op("NEG", [floats(2**30, 2**30)], [floats(2**30, 2**30)])))
+
+
 def test_a_bad_index_fails_only_its_own_run(engine):
     indices = Tensor("indices", (1,), "int32")
     op = make_op("GATHER", [constant("table", [5, 6], "float32"), indices], [floats(1)])
@@ -185,7 +215,7 @@ assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(last.ctypes.data + 36), {mmap.
 second = make_op("MUL", [*first.outputs, constant("gains", last[6:], "float32")], [floats(1, 3)])
 print(run(load(CpuEngine(), graph_of(first, second)), [np.ones((1, 3))])[0].tolist())
 """
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    result = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (0, "[[12.0, 12.0, 12.0]]\n"), result.stderr
 
 

@@ -1,7 +1,7 @@
 """Loads a graph as a list of steps over fixed memory, and runs them."""
 
 import ctypes
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,9 +12,10 @@ from edged.engines import reference
 from edged.engines.contract import CPU, Device, Engine, Program, Runner
 from edged.engines.cpu import nodes
 from edged.engines.cpu.library import RefusedError, describe, open_library
+from edged.engines.cpu.memory import allocate, own_copy, workspace
 from edged.engines.cpu.plan import Stage, free_inputs, plan
-from edged.engines.cpu.subgraph import Runtime, Subgraph, Threads, allocate, own_copy
-from edged.errors import InvalidArgumentError, ModelError, SettingsError
+from edged.engines.cpu.subgraph import Runtime, Subgraph, Threads
+from edged.errors import InvalidArgumentError, ModelError, ResourceExhaustedError, SettingsError
 from edged.graph.form import Array, Graph, Op, Tensor, constant
 from edged.graph.passes.constants import fold_constants
 from edged.graph.passes.fuse import fuse_activations
@@ -38,7 +39,12 @@ class CpuEngine(Engine):
     def load(self, program: Program, device: str = CPU, threads: int = 1) -> Runner:
         library = self._library()
         reference.check(program.graph)
-        runner = _load(library, program.graph, Threads(library, threads))
+        try:
+            runner = _load(library, program.graph, Threads(library, threads))
+        except (MemoryError, OSError, OverflowError) as error:
+            raise ResourceExhaustedError(
+                f"the model's tensors do not fit in memory ({error}); use fewer lanes or a smaller model"
+            ) from error
         library.malloc_trim(0)  # converted weights are gone by now, but lie below the packed ones in the heap
         return runner
 
@@ -61,15 +67,16 @@ def _load(library: ctypes.CDLL, graph: Graph, threads: Threads) -> Runner:
 def _accepts(library: ctypes.CDLL, op: Op) -> bool:
     """Tried in a subgraph that is thrown away, since the libraries differ in what they take."""
     try:
-        _subgraph(library, Stage(True, [op], free_inputs([op]), op.outputs))
+        _subgraph(library, [op])
     except RefusedError:
         return False
     return True
 
 
-def _subgraph(library: ctypes.CDLL, stage: Stage) -> Subgraph:
-    subgraph = Subgraph(library, stage.inputs, stage.outputs)
-    for op in stage.ops:
+def _subgraph(library: ctypes.CDLL, ops: Sequence[Op]) -> Subgraph:
+    """Every result is declared as an output, which leaves it to us where it lies."""
+    subgraph = Subgraph(library, free_inputs(ops), [tensor for op in ops for tensor in op.outputs])
+    for op in ops:
         nodes.define(subgraph, op)
     return subgraph
 
@@ -87,8 +94,9 @@ class CpuRunner(Runner):
         self._values = dict(fixed)
         self._outputs = [_detached(tensor) for tensor in graph.outputs]
         self._values.update((t, t.data) for t in self._outputs if t.data is not None)
+        memory = fixed | workspace([op for stage in stages if stage.native for op in stage.ops], fixed)
         self._steps: list[Step] = [
-            Runtime(_subgraph(library, stage), fixed, threads)
+            Runtime(_subgraph(library, stage.ops), memory, threads)
             if stage.native
             else _ReferenceStage(stage, self._values, fixed)
             for stage in stages
@@ -178,5 +186,4 @@ class _Pixels:
             make_op("ADD", [scaled, factor(offset)], [result]),
         ]
         in_place = dict.fromkeys((real, scaled, result), target)
-        subgraph = _subgraph(library, Stage(True, ops, [pixels], list(in_place)))
-        self.normalize = Runtime(subgraph, {pixels: self.memory, **in_place}, threads)
+        self.normalize = Runtime(_subgraph(library, ops), {pixels: self.memory, **in_place}, threads)

@@ -176,6 +176,7 @@ def _pool(subgraph: Subgraph, op: Op, source: Tensor, result: Tensor) -> None:
         _rescales([source], result, least=2**-8)
         subgraph.node("global_average_pooling_2d", *_bounds(op), source, result, flags=_KEEP_DIMENSIONS)
     else:
+        require(window(op)[0] <= source.shape[1])  # Debian 13's gets rows wrong that are padded at both ends
         subgraph.node("average_pooling_2d", *geometry, *_bounds(op), source, result)
 
 

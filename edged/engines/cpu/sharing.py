@@ -107,13 +107,11 @@ _in_use: weakref.WeakSet[Weights] = weakref.WeakSet()
 
 def share(blocks: list[mmap.mmap]) -> Weights | None:
     """Back a new runtime's blocks with a common copy. Later runtimes find it while the result is held."""
-    # A block that is still blank is the workspace, which every runner writes to.
-    packed = [block for block in blocks if block[:_LARGE] != bytes(_LARGE)]
-    if not packed:
+    if not blocks:
         return None
     with _lock:
-        found = next((weights for weights in _in_use if weights.holds(packed)), None)
-        weights = found or Weights(list(map(len, packed)))
-        weights.stand_in_for(packed, write=not found)
+        found = next((weights for weights in _in_use if weights.holds(blocks)), None)
+        weights = found or Weights(list(map(len, blocks)))
+        weights.stand_in_for(blocks, write=not found)
         _in_use.add(weights)
         return weights

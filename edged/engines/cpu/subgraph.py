@@ -1,7 +1,6 @@
 """One XNNPACK subgraph: its tensors as XNNPACK's values, and the runtime that it compiles to."""
 
 import ctypes
-import math
 import mmap
 import sys
 import weakref
@@ -11,30 +10,15 @@ from typing import Any
 import numpy as np
 
 from edged.engines.cpu.library import RefusedError, require, succeed
+from edged.engines.cpu.memory import own_copy
 from edged.engines.cpu.sharing import OVERREAD, recording, share
-from edged.graph.form import Array, Quantization, Shape, Tensor
+from edged.graph.form import Array, Quantization, Tensor
 
-_ALIGNMENT = 64
 _INTERNAL, _INPUT, _OUTPUT = 0xFFFFFFFF, 1, 2
 _YIELD_WORKERS = 0x10  # threads sleep after a run, where they would spin and starve other lanes
 _FLOAT32 = 1
 _QUANTIZED = {"int8": 3, "uint8": 4, "int32": 5}
 _PER_CHANNEL = {"int8": 6, "int32": 7}
-
-
-def allocate(shape: Shape, dtype: str) -> Array:
-    """Zeroed memory that XNNPACK may read past."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    block = np.zeros(_ALIGNMENT + size + OVERREAD, np.uint8)
-    start = -block.ctypes.data % _ALIGNMENT
-    return block[start : start + size].view(dtype).reshape(shape)
-
-
-def own_copy(values: Array) -> Array:
-    """A copy that XNNPACK may read past, and that does not hold the model's file in memory."""
-    copy = allocate(values.shape, values.dtype.name)
-    copy[...] = values
-    return copy
 
 
 def sizes(values: Sequence[int]) -> Any:
@@ -130,7 +114,7 @@ class _External(ctypes.Structure):
 
 
 class Runtime:
-    """A compiled subgraph, bound for good to the memory of its inputs and outputs. Calling it runs it."""
+    """A compiled subgraph, bound for good to the memory of its tensors. Calling it runs it."""
 
     def __init__(self, subgraph: Subgraph, memory: Mapping[Tensor, Array], threads: Threads) -> None:
         library, handle = subgraph.library, ctypes.c_void_p()
