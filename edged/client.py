@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 import grpc
 
+from edged.board.grpc_clock import mend_grpc_clock
 from edged.errors import EdgedError
 from edged.protos import v1
 from edged.tensors import Tensor
@@ -86,6 +87,7 @@ class _Question(Generic[T]):
 
 class _Base:
     def __init__(self, server: str | None, connect: Callable[..., Any]) -> None:
+        mend_grpc_clock()
         self.server = server or os.environ.get("EDGED_SERVER") or DEFAULT_SERVER
         self._channel = connect(self.server, options=list(_CHANNEL_OPTIONS.items()))
         self._methods = {

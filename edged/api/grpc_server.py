@@ -10,6 +10,7 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from edged.api import edged_v1, open_inference
 from edged.api.health import Health
 from edged.api.rpc import service_handler
+from edged.board.grpc_clock import mend_grpc_clock
 from edged.errors import SettingsError
 from edged.protos import oip, v1
 from edged.serving.core import Core
@@ -17,6 +18,7 @@ from edged.settings.values import Address
 
 
 async def start_grpc(core: Core) -> tuple[grpc.aio.Server, Address]:
+    mend_grpc_clock()
     options = {
         "grpc.max_receive_message_length": core.budget.max_message,
         "grpc.so_reuseport": 0,  # or a second daemon would silently take half of the connections
