@@ -74,7 +74,9 @@ def boot(
 
 
 @cli.command()
-@click.option("--debian", "debians", type=_VERSIONS, multiple=True, default=_VERSIONS.choices, show_default=True)
+@click.option(
+    "--debian", "debians", type=_VERSIONS, multiple=True, default=_VERSIONS.choices, show_default=True
+)
 @click.option("--short", is_flag=True, help="Only imports, the cpu engine's operators and one daemon.")
 def test(debians: tuple[str, ...], short: bool) -> None:
     """Run the project's tests on Cortex-A9, with Debian's library versions."""

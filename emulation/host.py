@@ -26,6 +26,7 @@ _PACKAGES = {
     "mmdebstrap": "mmdebstrap",
     "qemu-arm-static": "qemu-user-static",
     "qemu-system-arm": "qemu-system-arm",
+    "setpriv": "util-linux",
     "unshare": "util-linux",
 }
 
@@ -85,11 +86,12 @@ def isolated(
     # Only a process outside a user namespace can map more than one user into it, so the child waits.
     ours, theirs = socket.socketpair()
     wait_for_users = f'echo >&{theirs.fileno()} && read -r <&{theirs.fileno()} && exec "$@"'
+    die_with_us = [program("setpriv"), "--pdeathsig=KILL"]
     with (
         ours,
         theirs,
         subprocess.Popen(
-            [program("unshare"), "--user", "bash", "-c", wait_for_users, "-", *inner],
+            [*die_with_us, program("unshare"), "--user", "bash", "-c", wait_for_users, "-", *inner],
             pass_fds=[theirs.fileno()],
             stdout=subprocess.PIPE if capture else None,
             stderr=subprocess.STDOUT if capture else None,

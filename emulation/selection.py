@@ -5,6 +5,8 @@ from importlib.abc import MetaPathFinder
 
 import pytest
 
+from edged.board.grpc_clock import mend_grpc_clock
+
 # The 32-bit TFLite wheel is among them because on Cortex-A9 it would kill pytest itself.
 _HOST_ONLY = frozenset("ai_edge_litert tflite_runtime grpc_tools tritonclient".split())
 
@@ -17,3 +19,4 @@ class _SkipOnImport(MetaPathFinder):
 
 def pytest_configure() -> None:
     sys.meta_path.insert(0, _SkipOnImport())
+    mend_grpc_clock()  # for tests that open channels of their own

@@ -1,11 +1,28 @@
 """What the tests here run on a board. They only observe; the tests judge."""
 
 import ctypes
+import importlib
+import importlib.metadata
 import mmap
+import pkgutil
 import struct
+import sys
+import tempfile
 import time
+import tomllib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
+import edged
+from benchmarks.contract import Command
+from benchmarks.processes import running
 from edged.board.cpu import this_cpu
+from edged.client import Client, RequestError
+from edged.protos import v1
+from tests.support import ROOT
+
+_PATIENCE = 1500  # seconds
 
 
 def cpu():
@@ -20,3 +37,72 @@ def count_down(start):
     before = time.process_time_ns()
     loop(start)
     return time.process_time_ns() - before
+
+
+def import_failures():
+    """Why each module of edged that cannot be imported fails."""
+    failures = {}
+    for module in pkgutil.walk_packages(edged.__path__, "edged.", onerror=lambda _: None):
+        try:
+            if not module.name.endswith("__main__"):
+                importlib.import_module(module.name)
+        except Exception as error:
+            failures[module.name] = repr(error)
+    return failures
+
+
+def unmet_requirements():
+    """The dependencies that pip would try to build or replace, given what the system has."""
+    from packaging.requirements import Requirement
+
+    installed = {
+        each.name.lower().replace("_", "-"): each.version for each in importlib.metadata.distributions()
+    }
+    wanted = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    return [
+        str(each)
+        for each in wanted
+        if (each.marker is None or each.marker.evaluate())
+        and (each.name not in installed or installed[each.name] not in each.specifier)
+    ]
+
+
+@dataclass(frozen=True)
+class Visit:
+    """What a daemon did, by model."""
+
+    classes: dict  # for those that were ready
+    engines: dict  # the engines in use
+    reasons: dict  # why one was not ready
+    log: str
+    exit_status: int
+
+
+def visit(picture, *arguments, server=None):
+    """Start `edged serve` with these arguments, have each model classify the picture, and stop it."""
+    with tempfile.TemporaryDirectory() as scratch, Client(server) as client:
+        log = Path(scratch, "log")
+        command = Command([sys.executable, "-m", "edged", "serve", *arguments], {"EDGED_CACHE_DIR": scratch})
+        try:
+            with running(command, log) as daemon:
+                models = _loaded(daemon, client)
+                ready = [model for model in models if model.state == v1.ModelStatus.READY]
+                classes = {m.name: client.classify(picture, model=m.name, timeout=_PATIENCE) for m in ready}
+        finally:
+            print(log.read_text())  # for pytest to show if the test fails
+        engines = {model.name: {each.engine for each in model.engines if each.lanes} for model in ready}
+        reasons = {model.name: model.reason for model in models if model not in ready}
+        return Visit(classes, engines, reasons, log.read_text(), daemon.returncode)
+
+
+def _loaded(daemon, client):
+    """The models once none is loading; none if the daemon has stopped."""
+    give_up = time.monotonic() + _PATIENCE
+    while daemon.poll() is None:
+        assert time.monotonic() < give_up, "the models are still loading"
+        with suppress(RequestError):
+            models = client.models(timeout=_PATIENCE)
+            if models and all(model.state != v1.ModelStatus.LOADING for model in models):
+                return models
+        time.sleep(0.5)
+    return []

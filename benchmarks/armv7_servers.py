@@ -1,0 +1,99 @@
+"""Runs on an emulated board: what a whole request costs a server in instructions and in memory."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+
+import grpc
+import psutil
+
+from benchmarks import processes
+from benchmarks.contract import BenchmarkError, Classes, Command, GrpcServer, free_address
+from benchmarks.servers.plain import Plain
+
+_PATIENCE = 900.0  # seconds: emulation is slow, and a first start tries the model
+_WARM_UP, _COUNTED = 2, 3
+_IN_FLIGHT = 8
+
+
+class Stock(Plain):
+    def command(self, model: Path, address: str, scratch: Path) -> Command:
+        plain = super().command(model, address, scratch)
+        python, option, _, *arguments = plain.arguments
+        return replace(plain, arguments=[python, option, "benchmarks.armv7_stock", *arguments])
+
+
+@dataclass(frozen=True)
+class Cost:
+    server: float  # instructions in all its processes, and in the kernel on their behalf
+    client: float
+    classes: Classes
+
+
+@dataclass(frozen=True)
+class _Running:
+    server: GrpcServer
+    process: psutil.Popen
+    channel: grpc.Channel
+
+    def classify(self, request: bytes) -> Classes:
+        return self.server.classes(self.channel.unary_unary(self.server.method)(request, timeout=_PATIENCE))
+
+    def await_answer(self, request: bytes) -> None:
+        give_up = time.monotonic() + _PATIENCE
+        while self.process.poll() is None and time.monotonic() < give_up:
+            try:
+                self.classify(request)
+                return
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.UNAVAILABLE:
+                    raise
+                time.sleep(0.5)
+        raise BenchmarkError("it gave no answer")
+
+    def cpu_nanoseconds(self) -> int:
+        """From each process's own clock, since /proc counts in hundredths of a second."""
+        family = [self.process, *self.process.children(recursive=True)]
+        return sum(time.clock_gettime_ns(~each.pid << 3 | 2) for each in family)  # clock_getcpuclockid
+
+
+@contextmanager
+def _running(server: GrpcServer, model: Path, request: bytes) -> Iterator[_Running]:
+    with tempfile.TemporaryDirectory() as scratch:
+        address, log = free_address(), Path(scratch, "log")
+        with (
+            processes.running(server.command(model, address, Path(scratch)), log) as process,
+            grpc.insecure_channel(address, [("grpc.max_reconnect_backoff_ms", 1000)]) as channel,
+        ):
+            running = _Running(server, process, channel)
+            try:
+                running.await_answer(request)
+                yield running
+            except (BenchmarkError, grpc.RpcError) as error:
+                raise BenchmarkError(f"{server.name}: {error}\nIts output:\n{log.read_text()}") from error
+
+
+def count(server: GrpcServer, model: Path, picture: Path) -> Cost:
+    """The median of a few requests, one at a time."""
+    request = server.request(model, picture.read_bytes())
+    servers, clients = [], []
+    with _running(server, model, request) as running:
+        for _ in range(_WARM_UP + _COUNTED):
+            server_before, client_before = running.cpu_nanoseconds(), time.process_time_ns()
+            classes = running.classify(request)
+            clients.append(time.process_time_ns() - client_before)
+            servers.append(running.cpu_nanoseconds() - server_before)
+    return Cost(median(servers[_WARM_UP:]), median(clients[_WARM_UP:]), classes)
+
+
+def memory(server: GrpcServer, model: Path, picture: Path) -> tuple[int, Classes]:
+    """Bytes of PSS after a burst of requests, as if the client shared none of the server's libraries."""
+    request = server.request(model, picture.read_bytes())
+    with _running(server, model, request) as running, ThreadPoolExecutor(_IN_FLIGHT) as callers:
+        *_, classes = callers.map(running.classify, [request] * _IN_FLIGHT)
+        return processes.pss_alone(running.process), classes

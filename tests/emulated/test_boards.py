@@ -1,0 +1,49 @@
+"""`edged serve` with real models on a whole emulated board like a Zybo Z7: two Cortex-A9 cores and 1 GB."""
+
+from functools import partial
+
+import pytest
+
+from emulation.board import Board, boot
+from emulation.calls import call
+from tests.emulated import probes
+from tests.emulated.answers import check_daemon
+from tests.support import shared
+from tests.zoo.built import built
+
+CRASH_THE_STOCK_WHEEL = ("mobilenet_v2_float", "mobilenet_v1_uint8")
+
+
+@pytest.fixture
+def zybo(root):
+    return lambda debian: partial(boot, root(debian), board=Board("cortex-a9", memory=1024, cores=2))
+
+
+@pytest.fixture
+def picture():
+    return shared("images/labelled/n01443537_goldfish.JPEG")
+
+
+def models(*names):
+    return [shared(f"models/{name}.tflite") for name in names]
+
+
+@pytest.mark.parametrize("debian", [12, 13])
+def test_mobilenets_classify(zybo, picture, debian):
+    visit = check_daemon(zybo(debian), picture, *models(*CRASH_THE_STOCK_WHEEL), tolerance=0.05)
+    assert all("goldfish" in classes[0].label for classes in visit.classes.values())
+
+
+def test_the_stock_wheels_crash_is_a_line_in_the_status(zybo, picture):
+    served = models(*CRASH_THE_STOCK_WHEEL, "mobilenet_v2_uint8")
+    visit = call(zybo(12), partial(probes.visit, picture, *served, "--engine", "tflite"))
+    for name in CRASH_THE_STOCK_WHEEL:
+        assert "illegal instruction" in visit.reasons[name]
+    assert "goldfish" in visit.classes["mobilenet_v2_uint8"][0].label
+    assert visit.exit_status == 0
+
+
+@pytest.mark.parametrize("name", ["inception_v3", "resnet50"])
+def test_large_networks_fit_in_a_gigabyte(zybo, picture, name):
+    visit = check_daemon(zybo(12), picture, built(name), tolerance=0.05)
+    assert "goldfish" in visit.classes[name][0].label

@@ -1,0 +1,34 @@
+"""The quick checks that a change has not broken a board: under qemu-user, with no downloaded model."""
+
+from functools import partial
+
+import pytest
+
+from edged.graph.form import Model
+from edged.graph.writer import write_model
+from edged.zoo.networks import seeded
+from emulation import user
+from emulation.calls import call
+from tests.emulated import probes
+from tests.emulated.answers import check_daemon
+from tests.support import ROOT
+
+
+@pytest.fixture(params=[12, 13], ids="debian{}".format)
+def launch(request, root):
+    return partial(user.run, root(request.param), cpu="cortex-a9")
+
+
+def test_every_module_imports(launch):
+    assert call(launch, probes.import_failures) == {}
+
+
+def test_the_systems_libraries_satisfy_the_package(launch):
+    assert call(launch, probes.unmet_requirements) == []
+
+
+def test_a_daemon_classifies(launch, tmp_path):
+    model = tmp_path / "small.tflite"
+    model.write_bytes(write_model(Model(seeded("mobilenet_v2", size=64))))
+    model.with_suffix(".toml").write_text('normalize = "signed"')
+    check_daemon(launch, ROOT / "edged/vision/sample.jpg", model, tolerance=0.02)
