@@ -4,7 +4,6 @@ A MODEL is a .tflite file, or a zoo network, which gets seeded weights. The engi
 process, so that heat and other load fall on all alike. A run fills the input and copies the output.
 """
 
-import pkgutil
 import statistics
 import tempfile
 import time
@@ -50,7 +49,7 @@ def medians(engines: Sequence[Engine], path: Path, threads: int, seconds: float)
 @click.option("--threads", default=1, show_default=True)
 @click.option("--seconds", default=4.0, show_default=True, help="For each model.")
 def main(models: Sequence[str], names: Sequence[str], threads: int, seconds: float) -> None:
-    engines = [pkgutil.resolve_name(name)() if ":" in name else open_engine(name) for name in names]
+    engines = [open_engine(name) for name in names]
     for name, engine in zip(names, engines, strict=True):
         print(f"{name}: {engine.devices()[0].identity}")
     print(f"Median milliseconds on {threads} thread(s), and as a multiple of {names[0]}'s")
