@@ -7,6 +7,8 @@ import numpy as np
 from edged.graph.form import Array
 
 FLOAT_TOLERANCE = 1e-4
+# Quantised networks amplify rounding: LiteRT's own two kernel sets differ by up to 0.13 in a probability.
+ROUNDED_TOLERANCE = 0.2
 
 
 def relative_error(found: Sequence[Array], expected: Sequence[Array]) -> float:

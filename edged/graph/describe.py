@@ -8,6 +8,7 @@ from edged.graph.facts import Entry, Facts, Port
 from edged.graph.form import Graph, Model, Op, Signature, Tensor
 from edged.graph.metadata import read_metadata
 from edged.graph.passes.batch import stack
+from edged.graph.passes.int8 import can_reencode
 from edged.graph.reader import DAMAGE, read_model
 
 _KEEPS_VALUES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "QUANTIZE", "DEQUANTIZE", "CAST")
@@ -48,6 +49,7 @@ def _entry(signature: Signature, model: Model) -> Entry:
         is_main=graph is model.graph,
         stackable=_is_stackable(graph),
         remembers="ASSIGN_VARIABLE" in kinds,
+        is_uint8=can_reencode(graph),
         operators=tuple(sorted(kinds)),
     )
 

@@ -32,6 +32,7 @@ class Entry:
     is_main: bool = True  # the graph that an interpreter runs when it is given the file
     stackable: bool = False  # rows along the first axis provably do not affect each other
     remembers: bool = False  # it assigns resource variables, which only loading it again resets
+    is_uint8: bool = False  # it has uint8 weights that could be re-encoded as int8
     resized: bool = False  # free dimensions were given other sizes than the file declares
     operators: tuple[str, ...] = ()
 
