@@ -8,6 +8,7 @@ import importlib
 import os
 import signal
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ from edged.engines.registry import check_names
 from edged.errors import ModelError, SettingsError
 from edged.logs import log
 from edged.serving.budget import Budget
+from edged.serving.loader import Loader
 from edged.serving.pool import Pool
 from edged.serving.repository import Repository
 from edged.settings.daemon import Settings
@@ -42,7 +44,10 @@ def check(settings: Settings) -> None:
             )
 
 
-async def serve(settings: Settings) -> None:
+async def serve(
+    settings: Settings, when_ready: Callable[[str, Address, Address], Awaitable[None]] | None = None
+) -> None:
+    """`when_ready` is given the first model's name, and the addresses of gRPC and HTTP."""
     tame_malloc()
     os.environ.update(_ENVIRONMENT | os.environ)
     stop = asyncio.Event()
@@ -54,15 +59,17 @@ async def serve(settings: Settings) -> None:
         # Children first, and the slow imports on a thread meanwhile: together they halve a restart.
         pool = Pool(settings, budget)
         stack.push_async_callback(pool.stop)
-        repository = Repository(settings, budget, pool)
-        loading = asyncio.create_task(repository.load())
+        loader = Loader(settings, pool)
+        stack.push_async_callback(loader.stop)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, loader.rescan)
+        loading = asyncio.create_task(loader.start())
         stack.push_async_callback(_cancel, loading)
 
         await asyncio.to_thread(importlib.import_module, "edged.api.grpc_server")
         from edged.api.grpc_server import start_grpc
         from edged.serving.core import Core
 
-        core = Core(settings, budget, pool, repository)
+        core = Core(settings, budget, pool, loader)
         server, address = await start_grpc(core)
         stack.push_async_callback(server.stop, 1.0)  # time to send the last answers
 
@@ -70,19 +77,18 @@ async def serve(settings: Settings) -> None:
         from edged.api.http import start_http
 
         stack.push_async_callback((await start_http(core, listener)).cleanup)
-        log.info(
-            "listening: gRPC on %s, HTTP on %s",
-            address,
-            replace(settings.http, port=listener.getsockname()[1]),
-        )
+        http = replace(settings.http, port=listener.getsockname()[1])
+        log.info("listening: gRPC on %s, HTTP on %s", address, http)
 
         stopping = asyncio.create_task(stop.wait())
         await asyncio.wait((loading, stopping), return_when=asyncio.FIRST_COMPLETED)
         if loading.done():
             loading.result()
-            _report(repository, pool)
+            _report(loader.repository, pool)
             gc.freeze()  # what is here now stays, so collections need not walk it
             release_memory()
+            if when_ready and loader.repository.models:
+                await when_ready(next(iter(loader.repository.models)), address, http)
         await stopping
         await asyncio.sleep(_ARRIVAL_SECONDS)  # requests already on the wire count as accepted
         log.info("stopping after %d requests under way", core.calls)
@@ -104,13 +110,6 @@ def _listen(address: Address) -> socket.socket:
 def _report(repository: Repository, pool: Pool) -> None:
     if repository.failures and not repository.models:
         raise ModelError("no model could be loaded")
-    for name, model in repository.models.items():
-        slots = pool.slots[model.default]
-        engine, threads = slots[0].placement.engine, slots[0].placement.threads
-        log.info("%s: on %s, %d lanes × %d threads", name, engine, len(slots), threads)
-        for verdict in model.default.verdicts:
-            if verdict.failure:
-                log.warning("%s: not on %s: %s", name, verdict.engine, verdict.failure)
     if repository.models:
         log.info("ready")
     else:

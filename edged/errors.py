@@ -57,3 +57,7 @@ class DeadlineExceededError(EdgedError):
 
 class CrashError(EdgedError):
     """A worker process died or hung."""
+
+
+class EngineError(EdgedError):
+    """An engine gave an answer that cannot be right."""

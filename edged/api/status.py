@@ -4,8 +4,9 @@ from edged.graph.facts import Port
 from edged.protos import v1
 from edged.serving.core import Core
 from edged.serving.examiner import Verdict
+from edged.serving.lanes import lanes_of
 from edged.serving.model import Endpoint
-from edged.serving.pool import Slot
+from edged.serving.supervisor import Slot
 
 
 def model_status(core: Core, name: str) -> v1.ModelStatus:
@@ -30,10 +31,13 @@ def model_status(core: Core, name: str) -> v1.ModelStatus:
         version=endpoint.files.version,
         state=state,
         reason=reason,
+        refused_update=repository.refused_updates.get(name, ""),
         tasks=[task for task, refusal in refusals.items() if not refusal],
         refusals={task: refusal for task, refusal in refusals.items() if refusal},
         signatures=[_signature(each) for each in model.endpoints],
-        engines=[_engine(verdict, core.pool.slots.get(endpoint, [])) for verdict in endpoint.verdicts],
+        engines=[
+            _engine(endpoint, verdict, core.pool.slots.get(endpoint, [])) for verdict in endpoint.verdicts
+        ],
     )
 
 
@@ -50,13 +54,22 @@ def _signature(endpoint: Endpoint) -> v1.SignatureInfo:
     )
 
 
-def _engine(verdict: Verdict, slots: list[Slot]) -> v1.EngineStatus:
+def _engine(endpoint: Endpoint, verdict: Verdict, slots: list[Slot]) -> v1.EngineStatus:
+    where, standing = verdict.placement, endpoint.standings.of(verdict)
     status = v1.EngineStatus(
-        engine=verdict.engine, device=verdict.device.name if verdict.device else "", note=verdict.failure
+        engine=where.engine, device=where.device, rewrite=where.rewrite, note=verdict.failure
     )
-    if verdict.passed:
-        status.milliseconds, status.note = 1000 * verdict.stacks[0].seconds, verdict.passed.note
-    if loaded := [slot for slot in slots if slot.loaded and slot.seat.verdict is verdict]:
-        status.lanes, status.threads = len(loaded), loaded[0].placement.threads
-        status.batch_sizes.extend(stack.rows for stack in loaded[0].seat.stacks)
+    if not verdict.passed:
+        return status
+    status.milliseconds, status.note = 1000 * verdict.seconds, verdict.passed.note
+    loaded = [slot for slot in slots if slot.loaded and slot.seat.verdict is verdict]
+    if lanes := lanes_of(loaded):
+        status.lanes, status.threads = len(lanes), lanes[0].placement.threads
+        status.threads_alone = max(slot.placement.threads for slot in loaded)
+        status.batch_sizes.extend(stack.rows for stack in lanes[0].seat.stacks)
+    elif standing.is_benched:
+        status.note = f"benched for now: {standing.reason}"
+    else:
+        reason = "waits for memory or its worker" if verdict in endpoint.choices() else "another is faster"
+        status.note = "; ".join(filter(None, (reason, status.note)))
     return status

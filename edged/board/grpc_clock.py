@@ -23,7 +23,7 @@ def mend_grpc_clock() -> None:
         return
     import ctypes
 
-    from grpc._cython import cygrpc  # type: ignore[import-not-found, unused-ignore]
+    from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
     library = Path(cygrpc.__file__).read_bytes()
     if b"__localtime64" not in library or library.count(_CLOCK_GETTIME) != 1:

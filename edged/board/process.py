@@ -40,3 +40,11 @@ def release_memory(mapped: Path | None = None) -> None:
 
 def resident_memory() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+def seconds_preempted() -> float:
+    """How long this thread has waited for a core; 0 on a kernel that does not count it."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_bytes().split()[1]) / 1e9
+    except FileNotFoundError:
+        return 0.0

@@ -46,6 +46,7 @@ class Runner(ABC):
     """
 
     note = ""  # for the model's status: what runs differently than its user would assume
+    is_exact = True  # False where it computes in less than the graph's precision, such as float16
 
     @abstractmethod
     def input(self, index: int) -> Array:

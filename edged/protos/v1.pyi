@@ -130,7 +130,7 @@ class SignatureInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ...) -> None: ...
 
 class EngineStatus(_message.Message):
-    __slots__ = ("engine", "device", "lanes", "threads", "batch_sizes", "milliseconds", "note")
+    __slots__ = ("engine", "device", "lanes", "threads", "batch_sizes", "milliseconds", "note", "rewrite", "threads_alone")
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     LANES_FIELD_NUMBER: _ClassVar[int]
@@ -138,6 +138,8 @@ class EngineStatus(_message.Message):
     BATCH_SIZES_FIELD_NUMBER: _ClassVar[int]
     MILLISECONDS_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
+    REWRITE_FIELD_NUMBER: _ClassVar[int]
+    THREADS_ALONE_FIELD_NUMBER: _ClassVar[int]
     engine: str
     device: str
     lanes: int
@@ -145,10 +147,12 @@ class EngineStatus(_message.Message):
     batch_sizes: _containers.RepeatedScalarFieldContainer[int]
     milliseconds: float
     note: str
-    def __init__(self, engine: _Optional[str] = ..., device: _Optional[str] = ..., lanes: _Optional[int] = ..., threads: _Optional[int] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., milliseconds: _Optional[float] = ..., note: _Optional[str] = ...) -> None: ...
+    rewrite: str
+    threads_alone: int
+    def __init__(self, engine: _Optional[str] = ..., device: _Optional[str] = ..., lanes: _Optional[int] = ..., threads: _Optional[int] = ..., batch_sizes: _Optional[_Iterable[int]] = ..., milliseconds: _Optional[float] = ..., note: _Optional[str] = ..., rewrite: _Optional[str] = ..., threads_alone: _Optional[int] = ...) -> None: ...
 
 class ModelStatus(_message.Message):
-    __slots__ = ("name", "version", "state", "reason", "tasks", "refusals", "signatures", "engines")
+    __slots__ = ("name", "version", "state", "reason", "tasks", "refusals", "signatures", "engines", "refused_update")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         STATE_UNSPECIFIED: _ClassVar[ModelStatus.State]
@@ -174,6 +178,7 @@ class ModelStatus(_message.Message):
     REFUSALS_FIELD_NUMBER: _ClassVar[int]
     SIGNATURES_FIELD_NUMBER: _ClassVar[int]
     ENGINES_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_UPDATE_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     state: ModelStatus.State
@@ -182,4 +187,5 @@ class ModelStatus(_message.Message):
     refusals: _containers.ScalarMap[str, str]
     signatures: _containers.RepeatedCompositeFieldContainer[SignatureInfo]
     engines: _containers.RepeatedCompositeFieldContainer[EngineStatus]
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., state: _Optional[_Union[ModelStatus.State, str]] = ..., reason: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ..., refusals: _Optional[_Mapping[str, str]] = ..., signatures: _Optional[_Iterable[_Union[SignatureInfo, _Mapping]]] = ..., engines: _Optional[_Iterable[_Union[EngineStatus, _Mapping]]] = ...) -> None: ...
+    refused_update: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., state: _Optional[_Union[ModelStatus.State, str]] = ..., reason: _Optional[str] = ..., tasks: _Optional[_Iterable[str]] = ..., refusals: _Optional[_Mapping[str, str]] = ..., signatures: _Optional[_Iterable[_Union[SignatureInfo, _Mapping]]] = ..., engines: _Optional[_Iterable[_Union[EngineStatus, _Mapping]]] = ..., refused_update: _Optional[str] = ...) -> None: ...

@@ -9,8 +9,10 @@ import time
 from collections.abc import Iterable, Sequence
 
 from edged.errors import ResourceExhaustedError, UnavailableError
-from edged.serving.pool import Pool, Slot
+from edged.serving.lanes import lanes_of
+from edged.serving.pool import Pool
 from edged.serving.queue import Job, Line, Queue, Urgency
+from edged.serving.supervisor import Slot, Worker
 from edged.text import mebibytes, quoted
 
 # A queue shorter than the deadline allows costs no throughput, and absorbs the error of the prediction.
@@ -42,7 +44,7 @@ def check_deadline(
         return
     now = time.monotonic()
     left = urgency.deadline - now
-    slots = pool.slots[queue.endpoint]
+    slots = lanes_of(pool.slots[queue.endpoint])
     if not any(slot.loaded for slot in slots):
         worker = slots[0].worker
         if (worker.started_at + (worker.start_seconds + slots[0].load_seconds) / 2) > urgency.deadline:
@@ -55,6 +57,8 @@ def check_deadline(
     if wait == 0:
         for job in jobs:
             job.may_be_late = False
+        if len(jobs) == 1:
+            own = min(queue.job_seconds(jobs[0], slot) for slot in pool.slots[queue.endpoint])
         if queue.is_stale:
             # An estimate that refuses everything would never be corrected, so an old one gives way.
             best = min(min(slot.row_seconds or math.inf, slot.seat.stacks[0].seconds) for slot in slots)
@@ -75,22 +79,25 @@ def _row_seconds(queue: Queue, slots: Sequence[Slot]) -> float:
 
 
 def _wait(queue: Queue, priority: int, own: float, pool: Pool, active: Iterable[Queue], now: float) -> float:
-    slots = pool.slots[queue.endpoint]
-    worker, threads = slots[0].worker, slots[0].placement.threads
+    slots = lanes_of(pool.slots[queue.endpoint])
     ahead = queue.backlog(_row_seconds(queue, slots), priority)
     if not ahead and any(not slot.busy and slot.worker.free >= slot.placement.threads for slot in slots):
         return 0.0
     ahead += _under_way(queue, now)
     # Models take turns, so another gets at most as many core-seconds as this one does meanwhile.
-    shared = ahead * threads
+    worker = slots[0].worker
+    cores = _cores_for_each_lane(slots, worker)
+    shared = ahead * cores
     for other in active:
-        others = pool.slots.get(other.endpoint)
-        if other is not queue and others and others[0].worker is worker:
-            backlog = other.backlog(_row_seconds(other, others)) * others[0].placement.threads
-            shared += (
-                min(backlog, (ahead + own) * threads) + _under_way(other, now) * others[0].placement.threads
-            )
+        if other is not queue and (others := lanes_of(pool.slots.get(other.endpoint, ()))):
+            theirs = _cores_for_each_lane(others, worker)
+            backlog = other.backlog(_row_seconds(other, others)) * theirs
+            shared += min(backlog, (ahead + own) * cores) + _under_way(other, now) * theirs
     return max(ahead / len(slots), shared / worker.width)
+
+
+def _cores_for_each_lane(slots: Sequence[Slot], worker: Worker) -> float:
+    return sum(slot.placement.threads for slot in slots if slot.worker is worker) / len(slots)
 
 
 def _under_way(queue: Queue, now: float) -> float:

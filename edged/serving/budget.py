@@ -46,4 +46,4 @@ class Budget:
     @property
     def for_pictures(self) -> int:
         """What a model's further runners must leave for decoding; a 50 MP PNG takes 200 MiB."""
-        return min(self.memory // 4, 512 * _MIB)
+        return min(self.memory // 5, 512 * _MIB)

@@ -31,7 +31,8 @@ def remember(value: Any, key: object) -> None:
 
 
 def _path(key: object) -> Path:
-    return cache_dir() / "findings" / _digest(repr((_code(), key)).encode())
+    """A key that is a path says where its entry lies, and so outlasts upgrades."""
+    return key if isinstance(key, Path) else cache_dir() / "findings" / _digest(repr((_code(), key)).encode())
 
 
 @cache

@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, cast
 
@@ -109,7 +109,13 @@ class Channel(asyncio.BufferedProtocol):
 class Child:
     """Spawned, never forked: a fork of a process that runs gRPC deadlocks."""
 
-    def __init__(self, lanes: int = 0, excused: Callable[[], bool] = bool) -> None:
+    def __init__(
+        self,
+        engine_options: Mapping[str, object],
+        lanes: int = 0,
+        excused: Callable[[], bool] = bool,
+        is_idle_work: bool = False,
+    ) -> None:
         """While `excused` holds, a late lane is not taken for a hung one."""
         self.excused = excused
         self.hung_for = self.heard_at = 0.0
@@ -118,6 +124,7 @@ class Child:
         self.control, *self.lanes = self._channels = [Channel(self) for _ in range(lanes + 1)]
         self._sockets, theirs = zip(*(socket.socketpair() for _ in self._channels), strict=True)
         descriptors = [end.fileno() for end in theirs]
+        self._sockets[0].sendall(frame(engine_options)[0])
         self._last_words, self._unfinished = "", b""
         try:
             self._process = subprocess.Popen(
@@ -134,6 +141,9 @@ class Child:
         finally:
             for end in theirs:
                 end.close()
+        if is_idle_work:
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, self._process.pid, 19)
         assert self._process.stdout is not None
         self._output = self._process.stdout
         os.set_blocking(self._output.fileno(), False)
@@ -171,6 +181,11 @@ class Child:
         if code >= 0:
             return f"stopped on an error: {self._last_words}"
         return f"died of {_SIGNALS.get(-code) or signal.strsignal(-code)}"
+
+    @property
+    def was_killed(self) -> bool:
+        """Whether it ended through no fault of what it was running."""
+        return not self.hung_for and -(self._process.returncode or 0) in (signal.SIGKILL, signal.SIGTERM)
 
     @property
     def crashed(self) -> bool:

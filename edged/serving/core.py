@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from edged.errors import EdgedError, InvalidArgumentError, ResourceExhaustedError, UnavailableError
 from edged.logs import repeated
 from edged.serving.budget import Budget
+from edged.serving.loader import Loader
 from edged.serving.messages import Task
 from edged.serving.metrics import Metrics, StateCollector
 from edged.serving.model import Endpoint, ServedModel
 from edged.serving.pool import Pool
 from edged.serving.preparation import why_not
 from edged.serving.queue import DEFAULT_PRIORITY, LOWEST_PRIORITY, Urgency
-from edged.serving.repository import Repository
 from edged.serving.scheduler import Scheduler
 from edged.serving.tasks import answer_bytes, join_rows, picture_tasks, tensor_tasks
 from edged.settings.daemon import Settings
@@ -108,8 +108,9 @@ class Call:
 
 
 class Core:
-    def __init__(self, settings: Settings, budget: Budget, pool: Pool, repository: Repository) -> None:
-        self.settings, self.budget, self.pool, self.repository = settings, budget, pool, repository
+    def __init__(self, settings: Settings, budget: Budget, pool: Pool, loader: Loader) -> None:
+        self.settings, self.budget, self.pool, self.loader = settings, budget, pool, loader
+        self.repository = repository = loader.repository
         self.metrics = Metrics()
         self.scheduler = Scheduler(settings, budget, pool, self.metrics)
         self.metrics.registry.register(StateCollector(repository, pool, self.scheduler.queues))

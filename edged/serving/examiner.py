@@ -1,116 +1,158 @@
 """Finds out, in throwaway processes, what a model is and whether an engine runs it."""
 
-import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
 from edged.engines.contract import CPU, Device
+from edged.engines.registry import LAST_RESORT
 from edged.errors import CrashError, EdgedError, ModelError
 from edged.graph.facts import Facts
 from edged.serving.cache import recall, remember
 from edged.serving.child import Child
-from edged.serving.messages import Describe, Passed, Placement, Source, Stack, Survey, Trial
+from edged.serving.messages import (
+    Describe,
+    Expect,
+    Outcome,
+    Placement,
+    Source,
+    Stack,
+    Standard,
+    Survey,
+    Trial,
+)
 from edged.serving.snapshot import Snapshot
 from edged.settings.daemon import Settings
 
+# Set in a task whose processes should get only the CPU time that serving leaves.
+IDLE_WORK = ContextVar("idle_work", default=False)
+
 _STACK_SIZES = (4, 16, 32)
 _WORTHWHILE = 0.85  # of the time for each row at the size before
-_NEVER_PAYS = 0.05  # seconds: on a CPU, a row that takes this long already keeps the core busy
+_NEVER_STACKS = 0.05  # seconds: on a CPU, a row that takes this long already keeps the core busy
+_NEVER_SPLITS = 0.0003  # and one that takes less than this is over before other threads wake
 
 
 @dataclass(frozen=True)
 class Verdict:
-    engine: str
+    placement: Placement
     device: Device | None = None
-    threads: int = 1
-    passed: Passed | None = None
+    passed: Outcome | None = None
     stacks: tuple[Stack, ...] = ()  # one row, then each larger size that pays
+    wide: Stack | None = None  # one row on all cores
     failure: str = ""
+
+    @property
+    def engine(self) -> str:
+        return self.placement.engine
+
+    @property
+    def title(self) -> str:
+        return self.placement.title
+
+    @property
+    def seconds(self) -> float:
+        return self.stacks[0].seconds if self.stacks else math.inf
+
+
+class Throwaway:
+    """A process for questions that might crash it."""
+
+    def __init__(self, child: Child, seconds: float) -> None:
+        self.child, self._seconds = child, seconds
+
+    async def ask(self, message: object) -> Any:
+        try:
+            return await self.child.control.call(message, self._seconds)
+        except CrashError as error:
+            raise CrashError(await self.child.end()) from error
 
 
 class Examiner:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._surveys: dict[str, asyncio.Task[list[Device] | str]] = {}
+    def __init__(self, settings: Settings, cores: int) -> None:
+        self.settings, self.cores = settings, cores
+        self._surveys: dict[str, list[Device] | str] = {}
 
-    def devices(self, engine: str) -> asyncio.Task[list[Device] | str]:
+    @asynccontextmanager
+    async def throwaway(self, seconds: float | None = None) -> AsyncIterator[Throwaway]:
+        child = Child(self.settings.engine_options, is_idle_work=IDLE_WORK.get())
+        try:
+            yield Throwaway(await child.connect(), seconds or self.settings.trial_seconds)
+        finally:
+            await child.end()
+
+    async def devices(self, engine: str) -> list[Device] | str:
         """The engine's devices, or why it has none."""
         if engine not in self._surveys:
-            self._surveys[engine] = asyncio.create_task(self._survey(engine))
+            try:
+                async with self.throwaway() as process:
+                    self._surveys[engine] = await process.ask(Survey(engine))
+            except CrashError as error:
+                return f"the process that opened it {error}"
+            except EdgedError as error:
+                self._surveys[engine] = str(error)
         return self._surveys[engine]
-
-    def placement(self, engine: str, device: str, threads: int) -> Placement:
-        return Placement(engine, device, threads, self._settings.engine_options.get(engine, {}))
 
     async def facts(self, snapshot: Snapshot) -> Facts:
         facts = recall(Facts, snapshot.digest)
         if facts is None:
             try:
-                async with _throwaway() as child:
-                    facts = await self._ask(child, Describe(snapshot.path))
+                async with self.throwaway() as process:
+                    facts = await process.ask(Describe(snapshot.path))
             except CrashError as error:
                 raise ModelError(f"the process that read it {error}") from error
             remember(facts, snapshot.digest)
         return facts
 
-    async def verdict(
-        self, snapshot: Snapshot, source: Source, engine: str, device: Device, threads: int, max_rows: int
-    ) -> Verdict:
-        placement = self.placement(engine, device.name, threads)
-        key = (snapshot.digest, source.entry, source.recipe, placement, device, max_rows)
-        if known := recall(Verdict, key):
-            return known
-        verdict = Verdict(engine, device, threads)
-        try:
-            async with _throwaway() as child:
-                passed: Passed = await self._ask(child, Trial(source, placement, 1))
-                stacks = await self._stacks(child, Trial(source, placement, 1), passed.stack, max_rows)
-            verdict, is_lasting = replace(verdict, passed=passed, stacks=stacks), True
-        except CrashError as error:
-            verdict, is_lasting = replace(verdict, failure=f"its trial {error}"), child.crashed
-        except EdgedError as error:  # a device may be short of memory only for now
-            verdict, is_lasting = replace(verdict, failure=str(error)), device.name == CPU
-        if is_lasting:
-            remember(verdict, key)
-        return verdict
+    async def standard(self, source: Source) -> Standard | None:
+        """The reference's answer, or where it has none in time, TFLite's."""
+        for engine in (LAST_RESORT, "tflite"):
+            with suppress(EdgedError):
+                async with self.throwaway(self.settings.reference_seconds) as process:
+                    standard: Standard = await process.ask(Expect(source, Placement(engine)))
+                    return standard
+        return None
 
-    async def _stacks(self, child: Child, trial: Trial, single: Stack, max_rows: int) -> tuple[Stack, ...]:
-        stacks = [single]
-        if trial.placement.device == CPU and single.seconds > _NEVER_PAYS:
-            return (single,)
-        with suppress(EdgedError):  # a model that cannot be stacked is still served
-            for rows in sorted({min(size, max_rows) for size in (*_STACK_SIZES, max_rows)} - {1}):
-                stack: Stack = (await self._ask(child, replace(trial, rows=rows))).stack
-                if stack.seconds / rows > _WORTHWHILE * stacks[-1].seconds / stacks[-1].rows:
-                    break
-                stacks.append(stack)
-        return tuple(stacks)
-
-    async def _survey(self, engine: str) -> list[Device] | str:
+    async def verdict(self, trial: Trial, device: Device, max_rows: int, wide: int) -> tuple[Verdict, bool]:
+        """The verdict, and whether it would be the same another time."""
+        verdict = Verdict(trial.placement, device)
+        process = None
         try:
-            async with _throwaway() as child:
-                devices: list[Device] = await self._ask(
-                    child, Survey(engine, self.placement(engine, CPU, 1).options)
-                )
+            async with self.throwaway() as process:
+                outcome: Outcome = await process.ask(trial)
+                if outcome.fault:
+                    return replace(verdict, failure=outcome.fault), True
+                verdict = replace(verdict, passed=outcome, stacks=(outcome.stack,))
+                # What fails from here on is only left out; the model is still served.
+                if wide > 1 and verdict.seconds > _NEVER_SPLITS:
+                    on_all = replace(trial, placement=replace(trial.placement, threads=wide))
+                    verdict = replace(verdict, wide=await _measure(process, on_all))
+                if device.name != CPU or verdict.seconds < _NEVER_STACKS:
+                    verdict = replace(verdict, stacks=await _stacks(process, trial, outcome.stack, max_rows))
+                return verdict, True
         except CrashError as error:
-            return f"the process that opened it {error}"
+            return replace(verdict, failure=f"its trial {error}"), bool(process and process.child.crashed)
+        except ModelError as error:  # a device may be short of memory only for now
+            return replace(verdict, failure=str(error)), device.name == CPU
         except EdgedError as error:
-            return str(error)
-        return devices
-
-    async def _ask(self, child: Child, message: object) -> Any:
-        try:
-            return await child.control.call(message, self._settings.trial_seconds)
-        except CrashError as error:
-            raise CrashError(await child.end()) from error
+            return replace(verdict, failure=str(error)), False
 
 
-@asynccontextmanager
-async def _throwaway() -> AsyncIterator[Child]:
-    child = Child()
-    try:
-        yield await child.connect()
-    finally:
-        await child.end()
+async def _measure(process: Throwaway, trial: Trial) -> Stack | None:
+    with suppress(EdgedError):
+        outcome: Outcome = await process.ask(trial)
+        return None if outcome.fault else outcome.stack
+    return None
+
+
+async def _stacks(process: Throwaway, trial: Trial, single: Stack, max_rows: int) -> tuple[Stack, ...]:
+    stacks = [single]
+    for rows in sorted({min(size, max_rows) for size in (*_STACK_SIZES, max_rows)} - {1}):
+        stack = await _measure(process, replace(trial, rows=rows))
+        if stack is None or stack.seconds / rows > _WORTHWHILE * stacks[-1].seconds / stacks[-1].rows:
+            break
+        stacks.append(stack)
+    return tuple(stacks)

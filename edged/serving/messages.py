@@ -2,8 +2,7 @@
 
 import pickle
 import struct
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from edged.engines.contract import CPU
 from edged.errors import EdgedError
@@ -33,12 +32,22 @@ class Source:
     recipe: Recipe | None
 
 
+INT8 = "int8"  # the rewrite of uint8 weights as per-channel int8
+
+
 @dataclass(frozen=True)
 class Placement:
+    """One way to run a source."""
+
     engine: str
     device: str = CPU
     threads: int = 1
-    options: Mapping[str, object] = field(default_factory=dict, compare=False)
+    rewrite: str = ""
+
+    @property
+    def title(self) -> str:
+        where = f" on {self.device}" if self.device not in (CPU, "") else ""
+        return self.engine + where + (f" as {self.rewrite}" if self.rewrite else "")
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,6 @@ class Survey:
     """Reply: the engine's devices."""
 
     engine: str
-    options: Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -66,20 +74,53 @@ class Describe:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Load, run, check and time one runner. Reply: Passed."""
+class Expect:
+    """Reply: this engine's answer for the sample, as a Standard for others."""
 
     source: Source
     placement: Placement
-    rows: int
 
 
 @dataclass(frozen=True)
-class Passed:
+class Standard:
+    engine: str
+    outputs: tuple[Tensor, ...]  # as real numbers
+    noise: tuple[float, ...]  # for each, the error that the least change of the input makes
+    is_rounded: bool  # the model is quantised, so right engines differ a little
+    of_trunk: bool  # the outputs are those of the graph's trunk
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Load, run, check and time one runner. Reply: Outcome. One row must be tried before a stack."""
+
+    source: Source
+    placement: Placement
+    standard: Standard | None
+    rows: int = 1
+    seconds: float = 0.1  # of timing
+    runs: int = 50  # at most
+
+
+@dataclass(frozen=True)
+class Timing:
+    best: float
+    mean: float
+    p50: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class Outcome:
     stack: Stack
+    timing: Timing
+    load_seconds: float
+    first_run_seconds: float
     note: str
     output_shapes: tuple[tuple[int, ...], ...]
     sums_to_one: tuple[bool, ...]
+    error: float | None = None  # relative, against the standard
+    fault: str = ""  # why the answer is wrong
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from prometheus_client.registry import Collector
 
 from edged.serving.messages import Done
 from edged.serving.model import Endpoint
-from edged.serving.pool import Pool, Slot
+from edged.serving.pool import Pool
 from edged.serving.queue import Queue
 from edged.serving.repository import Repository
+from edged.serving.supervisor import Slot
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _STAGES = ("queue", "decode", "infer", "postprocess")
@@ -91,17 +92,30 @@ class StateCollector(Collector):
             "1 for each engine that a model is loaded on.",
             labels=["model", "version", "engine", "device"],
         )
+        stale = GaugeMetricFamily(
+            "edged_model_update_failed", "1 while a served model's newer files are refused.", labels=["model"]
+        )
+        usable = GaugeMetricFamily(
+            "edged_engine_usable",
+            "0 for an engine that failed this model's trial, or is benched.",
+            labels=["model", "engine", "device", "rewrite"],
+        )
         for name in self._repository.names():
             ready.add_metric([name], self._repository.is_ready(name))
         for name, model in self._repository.models.items():
             depth.add_metric(
                 [name], sum(self._queues[e].waiting for e in model.endpoints if e in self._queues)
             )
+            stale.add_metric([name], name in self._repository.refused_updates)
+            good = model.default.standings.usable(model.default.passed)
+            for verdict in model.default.verdicts:
+                where = verdict.placement
+                usable.add_metric([name, where.engine, where.device, where.rewrite], verdict in good)
             placements = (slot.placement for slot in self._pool.slots.get(model.default, ()) if slot.loaded)
             for engine, device in {(placement.engine, placement.device) for placement in placements}:
                 info.add_metric([name, model.default.files.version, engine, device], 1)
         restarts = sum(worker.restarts for worker in self._pool.workers.values())
-        yield from (depth, ready, info)
+        yield from (depth, ready, info, stale, usable)
         yield CounterMetricFamily(
             "edged_worker_restarts", "Workers replaced after a crash or a hang.", restarts
         )

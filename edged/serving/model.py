@@ -1,6 +1,7 @@
 """A model that has passed its trial: what it takes, what it gives, and where it may run."""
 
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from edged.errors import InvalidArgumentError, ModelError
@@ -9,6 +10,7 @@ from edged.serving.examiner import Verdict
 from edged.serving.messages import Source
 from edged.serving.snapshot import Snapshot
 from edged.serving.sources import ModelFiles
+from edged.serving.standings import Standings
 from edged.settings.model import ModelSettings
 from edged.tensors import STRING
 from edged.text import listed, quoted
@@ -24,10 +26,12 @@ class Endpoint:
     settings: ModelSettings
     source: Source
     entry: Entry  # as in `source`, with the output shapes that its trial showed
-    verdicts: tuple[Verdict, ...]
+    verdicts: list[Verdict]  # grows as `untried` is drawn on
+    untried: AsyncIterator[Verdict]
     classifier: Classifier | None
     why_no_pictures: str
     why_no_classes: str
+    standings: Standings = field(default_factory=Standings)
 
     @property
     def name(self) -> str:
@@ -36,6 +40,10 @@ class Endpoint:
     @property
     def passed(self) -> list[Verdict]:
         return [verdict for verdict in self.verdicts if verdict.passed]
+
+    def choices(self) -> list[Verdict]:
+        """The best way to run it on each device, the fastest first."""
+        return self.standings.best(self.passed)
 
     @cached_property
     def takes_rows(self) -> bool:

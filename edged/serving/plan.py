@@ -1,13 +1,13 @@
-"""Decides which runners to hold: a lane's worth for each core, as far as memory goes."""
+"""Decides which runners to hold: a lane's worth for each core and device, as far as memory goes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from edged.engines.contract import CPU
 from edged.serving.budget import Budget
 from edged.serving.examiner import Verdict
-from edged.serving.messages import Stack
+from edged.serving.messages import Placement, Stack
 from edged.serving.model import Endpoint
 
 
@@ -17,14 +17,10 @@ class Seat:
 
     endpoint: Endpoint
     verdict: Verdict
-    threads: int
+    placement: Placement
     stacks: tuple[Stack, ...]
     copy: int = 0
-
-    @property
-    def device(self) -> str:
-        assert self.verdict.device is not None
-        return self.verdict.device.name
+    is_wide: bool = False  # it takes all cores, for a request that has the machine to itself
 
     @property
     def memory(self) -> int:
@@ -33,11 +29,12 @@ class Seat:
     def width(self, budget: Budget) -> int:
         """How many of its kind can run at once."""
         assert self.verdict.device is not None
-        return budget.cores // self.threads if self.device == CPU else max(self.verdict.device.lanes, 1)
+        is_cpu = self.placement.device == CPU
+        return budget.cores // self.placement.threads if is_cpu else max(self.verdict.device.lanes, 1)
 
 
-def least_memory(endpoints: Sequence[Endpoint]) -> int:
-    return sum(endpoint.passed[0].stacks[0].memory for endpoint in endpoints)
+def least_memory(endpoints: Iterable[Endpoint]) -> int:
+    return sum(endpoint.choices()[0].stacks[0].memory for endpoint in endpoints)
 
 
 def plan(endpoints: Sequence[Endpoint], budget: Budget) -> list[Seat]:
@@ -45,24 +42,44 @@ def plan(endpoints: Sequence[Endpoint], budget: Budget) -> list[Seat]:
     # While a runner loads, its file is in memory too.
     loading = max((endpoint.snapshot.size for endpoint in endpoints), default=0)
     spare = budget.for_models - max(budget.for_pictures, loading) - least_memory(endpoints)
-    firsts = []
-    for endpoint in endpoints:
-        verdict = endpoint.passed[0]
-        stacking = sum(stack.memory for stack in verdict.stacks[1:])
-        stacks = verdict.stacks if stacking <= spare else verdict.stacks[:1]
-        spare -= stacking if stacking <= spare else 0
-        firsts.append(Seat(endpoint, verdict, verdict.threads, stacks))
+
+    def affords(memory: int) -> bool:
+        nonlocal spare
+        if memory > spare:
+            return False
+        spare -= memory
+        return True
+
+    def first_seat(endpoint: Endpoint, verdict: Verdict) -> Seat:
+        stacks = (
+            verdict.stacks
+            if affords(sum(stack.memory for stack in verdict.stacks[1:]))
+            else verdict.stacks[:1]
+        )
+        return Seat(endpoint, verdict, verdict.placement, stacks)
+
+    choices = {endpoint: endpoint.choices() for endpoint in endpoints}
+    firsts = [first_seat(endpoint, best) for endpoint, (best, *_) in choices.items()]
+    for endpoint, (_, *on_other_devices) in choices.items():
+        firsts += [first_seat(endpoint, each) for each in on_other_devices if affords(each.stacks[0].memory)]
     seats = list(firsts)
     for copy in range(1, max((seat.width(budget) for seat in firsts), default=0)):
-        for seat in firsts:
-            if copy < seat.width(budget) and seat.memory <= spare:
-                spare -= seat.memory
-                seats.append(replace(seat, copy=copy))
+        seats += [
+            replace(seat, copy=copy) for seat in firsts if copy < seat.width(budget) and affords(seat.memory)
+        ]
+
+    copies = Counter(seat.endpoint for seat in seats if seat.verdict.wide)
+    for seat in firsts:
+        if (wide := seat.verdict.wide) and copies[seat.endpoint] > budget.cores // 2 and affords(wide.memory):
+            seats.append(replace(_with_threads(seat, budget.cores), stacks=(wide,), is_wide=True))
     # Where memory allows fewer copies than cores, each copy gets more threads instead.
-    copies = Counter(seat.endpoint for seat in seats)
     return [
-        replace(seat, threads=budget.cores // copies[seat.endpoint])
-        if seat.device == CPU and seat.endpoint.settings.threads is None
+        _with_threads(seat, budget.cores // copies[seat.endpoint])
+        if seat.verdict.wide and not seat.is_wide
         else seat
         for seat in seats
     ]
+
+
+def _with_threads(seat: Seat, threads: int) -> Seat:
+    return replace(seat, placement=replace(seat.placement, threads=threads))

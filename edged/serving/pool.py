@@ -1,208 +1,75 @@
-"""Keeps one worker process alive for each device, holding the runners that the plan wants."""
+"""Which slots exist, in which workers: the plan, bent for the moments when models or engines change over."""
 
 import asyncio
-import itertools
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 
 from edged.engines.contract import CPU
-from edged.errors import CrashError, EdgedError
-from edged.logs import log, repeated
+from edged.logs import log
 from edged.serving.budget import Budget
-from edged.serving.child import Channel, Child
-from edged.serving.messages import Limits, Load, Placement, Unload
+from edged.serving.examiner import Verdict
+from edged.serving.messages import Limits
 from edged.serving.model import Endpoint
 from edged.serving.plan import Seat, plan
+from edged.serving.supervisor import Slot, Worker
 from edged.settings.daemon import Settings
-
-_FREE_TRIES = 3  # failed loads in a row before a slot is rested
-_LONGEST_REST = 60.0
-_PING_SECONDS = 2.0
-
-
-@dataclass(eq=False)
-class Slot:
-    """A seat, and the state of its runners in a worker."""
-
-    seat: Seat
-    worker: "Worker"
-    placement: Placement
-    number: int = field(default_factory=itertools.count().__next__)
-    loaded: bool = False
-    busy: bool = False
-    row_seconds: float = 0.0  # when it was warmed
-    load_seconds: float = 0.0
-    failures: int = 0
-    failure: str = ""
-    rest_until: float = 0.0
-
-    @property
-    def is_down(self) -> bool:
-        return self.failures >= _FREE_TRIES
-
-
-class Worker:
-    """One device's process. `width` is its cores, or for another device than the CPU its lanes."""
-
-    def __init__(self, device: str, width: int, settings: Settings, changed: Callable[[], None]) -> None:
-        self.device, self.width, self.free = device, width, width
-        self.idle: list[Channel] = []
-        self.tasks_running = 0
-        self.tasks_lost = 0  # how many were running when it last died
-        self.was_hung = False
-        self.culprit: Channel | None = None  # where the cause of that is known, the others are innocent
-        self.restarts = 0
-        self.started_at = self.start_seconds = 0.0
-        self.limits = Limits(settings.max_pixels, 0, 1)
-        self.wanted: list[Slot] = []
-        self._loaded: list[Slot] = []
-        self._settings, self._changed = settings, changed
-        self._loading = False
-        self._wake = asyncio.Event()
-        self._child: Child | None = None
-        self._supervisor = asyncio.create_task(self._supervise())
-
-    @property
-    def missing(self) -> list[Slot]:
-        """The slots that it is loading, or is about to."""
-        return [slot for slot in self.wanted if not slot.loaded and slot.rest_until <= time.monotonic()]
-
-    def wake(self) -> None:
-        self._wake.set()
-
-    async def stop(self) -> None:
-        self._supervisor.cancel()
-        with suppress(asyncio.CancelledError):
-            await self._supervisor
-        if self._child:
-            await self._child.end()
-
-    async def _supervise(self) -> None:
-        stillborn = 0
-        while True:
-            self.started_at, stillborn = time.monotonic(), stillborn + 1
-            try:
-                self._child = child = Child(self.width, excused=lambda: self._loading)
-                child.lost.add_done_callback(self._lost)
-                await child.connect()
-                await self._control(child, self.limits, self.start_seconds, stillborn - 1)
-                self.start_seconds, stillborn = time.monotonic() - self.started_at, 0
-                self.idle = list(child.lanes)
-                await self._converge(child)
-            except EdgedError as error:
-                ending = await self._child.end() if self._child else str(error)
-                self._child = None
-            repeated.warning("the %s worker %s; starting another", self.device, ending)
-            self.restarts += 1
-            for slot in self.wanted if stillborn else ():
-                self._failed(slot, f"its worker {ending}")
-            await asyncio.sleep(_rest(stillborn))
-
-    def _lost(self, _: object) -> None:
-        self.tasks_lost, self.idle, self.started_at = self.tasks_running, [], time.monotonic()
-        self.was_hung = bool(self._child and self._child.hung_for)
-        self.culprit = self._child.culprit if self._child else None
-        for slot in self._loaded:
-            slot.loaded = False
-        self._loaded = []
-        self._changed()
-        self.wake()
-
-    async def _converge(self, child: Child) -> None:
-        """Bring the loaded slots in line with the wanted ones, one step at a time, until the process dies."""
-        while not child.lost.done():
-            self._wake.clear()
-            unwanted = [slot for slot in self._loaded if slot not in self.wanted]
-            if spent := [slot for slot in unwanted if not slot.busy]:
-                self._loaded.remove(spent[0])
-                await self._control(child, Unload(spent[0].number))
-            elif unwanted:  # their memory is needed first
-                await asyncio.sleep(0.005)
-            elif missing := self.missing:
-                await self._load(child, missing[0])
-            else:
-                # Lanes have their own time limits; this finds a process that hangs with nothing to do.
-                patience = (
-                    self._settings.trial_seconds if self.tasks_running else 5 * self._settings.hang_seconds
-                )
-                await child.control.call(self.limits, patience)
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_PING_SECONDS):
-                        await self._wake.wait()
-        raise CrashError
-
-    async def _load(self, child: Child, slot: Slot) -> None:
-        endpoint, start = slot.seat.endpoint, time.monotonic()
-        scoring = endpoint.classifier.scoring if endpoint.classifier else None
-        try:
-            await self._control(child, self.limits, slot.load_seconds, slot.failures)
-            load = Load(slot.number, endpoint.source, slot.placement, slot.seat.stacks, scoring)
-            slot.row_seconds = await self._control(child, load, slot.load_seconds, slot.failures)
-        except CrashError:
-            self._failed(slot, f"while loading it, its worker {await child.end()}")
-            raise
-        except EdgedError as error:
-            self._failed(slot, str(error))
-            return
-        if not child.lost.done():
-            slot.loaded, slot.failures, slot.load_seconds = True, 0, time.monotonic() - start
-            self._loaded.append(slot)
-            self._changed()
-
-    async def _control(
-        self, child: Child, message: object, took_before: float = 0.0, failures: int = 0
-    ) -> float:
-        """Engines may hold the GIL while they load and unload, so lanes are not timed meanwhile."""
-        limit = self._settings.trial_seconds
-        if took_before:  # longer after each failure, in case it was only slow
-            limit = min(limit, (5 * self._settings.hang_seconds + 10 * took_before) * (1 + failures))
-        self._loading = True
-        try:
-            seconds: float = await child.control.call(message, limit)
-        finally:
-            self._loading = False
-        return seconds
-
-    def _failed(self, slot: Slot, reason: str) -> None:
-        slot.failures, slot.failure = slot.failures + 1, reason
-        slot.rest_until = time.monotonic() + _rest(slot.failures)
-        if slot.failures == _FREE_TRIES:
-            log.error("%s cannot be loaded on %s: %s", slot.seat.endpoint.name, slot.placement.engine, reason)
-        self._changed()
-
-
-def _rest(failures: int) -> float:
-    return 0.0 if failures < _FREE_TRIES else min(2.0 ** min(failures - _FREE_TRIES, 10), _LONGEST_REST)
 
 
 class Pool:
     def __init__(self, settings: Settings, budget: Budget) -> None:
-        self.settings, self._budget = settings, budget
+        self.settings, self.budget = settings, budget
         self.slots: dict[Endpoint, list[Slot]] = {}
         self.watchers: list[Callable[[], None]] = []  # called whenever a slot comes or goes
         self.workers: dict[str, Worker] = {}
+        self.in_use: set[Endpoint] = set()  # those that requests are waiting for or running on
+        self._endpoints: Sequence[Endpoint] = ()
+        self._retiring: Sequence[Endpoint] = ()
+        self._planned: list[Slot] = []
+        self._loans: list[tuple[int, Sequence[Endpoint]]] = []
         self._worker(CPU, budget.cores)  # now, so that it imports while the front does
 
-    def assign(self, endpoints: Sequence[Endpoint]) -> None:
-        """Serve these from now on. Slots that the new plan still has stay as they are."""
-        seats = plan(endpoints, self._budget)
-        existing = {slot.seat: slot for slots in self.slots.values() for slot in slots}
-        slots = [existing.get(seat) or self._slot(seat) for seat in seats]
-        self.slots = {endpoint: [s for s in slots if s.seat.endpoint is endpoint] for endpoint in endpoints}
-        in_use = {slot.worker for slot in slots}
-        for_pictures = max(self._budget.for_models - sum(seat.memory for seat in seats), 0)
-        for worker in self.workers.values():
-            worker.wanted = [slot for slot in slots if slot.worker is worker]
-            # A CPU lane decodes on the core that it was given; a device's lane has none of its own.
-            threads = 1 if worker.device == CPU else self._budget.cores
-            worker.limits = Limits(self.settings.max_pixels, for_pictures // max(len(in_use), 1), threads)
-            worker.wake()
-        self.announce()
+    def assign(self, endpoints: Sequence[Endpoint], retiring: Sequence[Endpoint] = ()) -> None:
+        """Serve these from now on. Those `retiring` keep their slots; successors load if both fit."""
+        self._endpoints, self._retiring, self._planned = endpoints, retiring, []
+        self.replan()
+
+    def replan(self) -> None:
+        """Follow the latest verdicts and standings. Slots that the new plan still has stay as they are."""
+        seats = plan(self._endpoints, self.budget)
+        if not seats or set(seats) != {slot.seat for slot in self._planned}:
+            existing = {slot.seat: slot for slots in self.slots.values() for slot in slots}
+            self._planned = [existing.get(seat) or self._slot(seat) for seat in seats]
+            self.announce()
+
+    @asynccontextmanager
+    async def lending(self, memory: int, paused: Sequence[Endpoint] = ()) -> AsyncIterator[None]:
+        """Free this much for a trial: from further copies, and then from `paused`, whose requests wait."""
+        self._loans.append(loan := (memory, paused))
+        try:
+            self.announce()
+            await self.unloaded()
+            yield
+        finally:
+            self._loans.remove(loan)
+            self.announce()
+
+    def bench(self, endpoint: Endpoint, verdict: Verdict, reason: str) -> bool:
+        """Leave this way of running it out for a while, if there is another."""
+        standing = endpoint.standings.of(verdict)
+        if not standing.is_benched:
+            if endpoint not in self._endpoints or endpoint.standings.usable(endpoint.passed) == [verdict]:
+                return False
+            seconds = standing.bench(reason)
+            log.warning("%s: %s is benched for %.0f s: %s", endpoint.name, verdict.title, seconds, reason)
+            self.replan()
+        return True
 
     def is_loaded(self, endpoint: Endpoint) -> bool:
         return any(slot.loaded for slot in self.slots.get(endpoint, ()))
+
+    def is_held_back(self, endpoint: Endpoint) -> bool:
+        """Whether it waits for memory that something else must free first."""
+        return not any(slot in slot.worker.wanted for slot in self.slots[endpoint])
 
     def failure(self, endpoint: Endpoint) -> str:
         """Why nothing can run it for now; empty if something can, or soon will."""
@@ -212,11 +79,16 @@ class Pool:
         return slots[0].failure if all(slot.is_down for slot in slots) else ""
 
     async def settled(self) -> None:
-        """Wait until every slot is loaded, or has failed to be."""
+        await self.until(lambda: all(worker.is_settled for worker in self.workers.values()))
+
+    async def unloaded(self) -> None:
+        await self.until(lambda: not any(worker.has_surplus for worker in self.workers.values()))
+
+    async def until(self, condition: Callable[[], object]) -> None:
         changed = asyncio.Event()
         self.watchers.append(changed.set)
         try:
-            while not all(slot.loaded or slot.is_down for slots in self.slots.values() for slot in slots):
+            while not condition():
                 changed.clear()
                 await changed.wait()
         finally:
@@ -225,16 +97,63 @@ class Pool:
     async def stop(self) -> None:
         await asyncio.gather(*(worker.stop() for worker in self.workers.values()))
 
+    def announce(self) -> None:
+        for slot in self._planned:
+            if slot.is_down and self._bench_anew(slot, slot.failure):
+                return  # which planned again, and announced that
+        self._apportion()
+        for watcher in list(self.watchers):
+            watcher()
+
+    def _apportion(self) -> None:
+        """Give each worker its slots."""
+        groups = {endpoint: self.slots.get(endpoint, []) for endpoint in self._retiring}
+        bridges: list[Slot] = []
+        for endpoint in self._endpoints:
+            groups[endpoint] = [slot for slot in self._planned if slot.seat.endpoint is endpoint]
+            if not any(slot.loaded for slot in groups[endpoint]):
+                # Until its new engine is warm, a slot of the old one goes on serving.
+                old = (slot for slot in self.slots.get(endpoint, ()) if slot.loaded)
+                bridges += [s for s in old if not endpoint.standings.of(s.seat.verdict).is_benched][:1]
+
+        # Each endpoint has a right to one slot. The rest come in order, as far as memory goes.
+        lent, paused = sum(memory for memory, _ in self._loans), (e for _, each in self._loans for e in each)
+        successors = {endpoint.name for endpoint in self._retiring}
+        waiting = [*paused, *(endpoint for endpoint in self._endpoints if endpoint.name in successors)]
+        wanted = [slots[0] for endpoint, slots in groups.items() if slots and endpoint not in waiting]
+        room = self.budget.for_models - lent - sum(slot.seat.memory for slot in wanted)
+        firsts = (slots[0] for slots in groups.values() if slots)
+        leaving = (slot for endpoint in self._retiring for slot in groups[endpoint])
+        for slot in dict.fromkeys((*firsts, *bridges, *leaving, *self._planned)):
+            if slot not in wanted and slot.seat.memory <= room:
+                room -= slot.seat.memory
+                wanted.append(slot)
+        for bridge in set(bridges).intersection(wanted):
+            groups[bridge.seat.endpoint].append(bridge)
+        self.slots = groups
+
+        at_work = {slot.worker for slot in self._planned}
+        for_pictures = max(self.budget.for_models - sum(slot.seat.memory for slot in self._planned), 0)
+        for worker in self.workers.values():
+            # A CPU lane decodes on the core that it was given; a device's lane has none of its own.
+            threads = 1 if worker.device == CPU else self.budget.cores
+            worker.limits = Limits(self.settings.max_pixels, for_pictures // max(len(at_work), 1), threads)
+            if (own := [slot for slot in wanted if slot.worker is worker]) != worker.wanted:
+                worker.wanted = own
+                worker.wake()
+
+    def _blame(self, slot: Slot, reason: str) -> None:
+        if slot.seat.endpoint.standings.of(slot.seat.verdict).strike():
+            self._bench_anew(slot, reason)
+
+    def _bench_anew(self, slot: Slot, reason: str) -> bool:
+        endpoint, verdict = slot.seat.endpoint, slot.seat.verdict
+        return not endpoint.standings.of(verdict).is_benched and self.bench(endpoint, verdict, reason)
+
     def _slot(self, seat: Seat) -> Slot:
-        engine = seat.verdict.engine
-        placement = Placement(engine, seat.device, seat.threads, self.settings.engine_options.get(engine, {}))
-        return Slot(seat, self._worker(seat.device, seat.width(self._budget)), placement)
+        return Slot(seat, self._worker(seat.placement.device, seat.width(self.budget)))
 
     def _worker(self, device: str, width: int) -> Worker:
         if device not in self.workers:
-            self.workers[device] = Worker(device, width, self.settings, self.announce)
+            self.workers[device] = Worker(device, width, self.settings, self.announce, self._blame)
         return self.workers[device]
-
-    def announce(self) -> None:
-        for watcher in list(self.watchers):
-            watcher()

@@ -7,14 +7,18 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from edged.errors import EdgedError
 from edged.serving.messages import Done, Placement, Row, Task
 from edged.serving.model import Endpoint
-from edged.serving.pool import Slot
+from edged.serving.standings import Standing
+from edged.serving.supervisor import Slot
 
 DEFAULT_PRIORITY, LOWEST_PRIORITY = 5, 9
 
 _SMOOTHING = 0.1
 _STALE_SECONDS = 1.0
+_SECOND_CHANCE_SECONDS = 10.0
+_STALL_SHARE = 1000  # trying all cores again after a stall may cost one part in this of the time
 _OUTLIER = 4.0  # one stall may raise an estimate only as if it had taken this many times as long
 
 
@@ -46,6 +50,11 @@ class Job:
     is_retry: bool = False
     is_suspect: bool = False  # it was running when a worker died, so it runs with the worker to itself
     convictions: int = 0  # deaths and hangs that nothing else can have caused
+    accused: Standing | None = None  # the engine that was benched for failing on it
+
+    def fail(self, error: EdgedError) -> None:
+        if not self.request.answer.done():
+            self.request.answer.set_exception(error)
 
 
 @dataclass
@@ -68,7 +77,7 @@ class Queue:
         self.running: dict[Slot, tuple[int, float]] = {}  # how many jobs, and when they should be done
         self.served = 0.0  # core-seconds that it has had, on the scheduler's clock
         self._measured_at = -math.inf
-        self._row_seconds: dict[Placement, float] = {}
+        self._row_seconds: dict[Placement, tuple[float, float]] = {}  # and until when that holds
         self._decode_seconds: dict[int, float] = {}  # by the file's size, to the nearest power of two
 
     def __iter__(self) -> Iterator[Job]:
@@ -114,7 +123,11 @@ class Queue:
 
     def row_seconds(self, slot: Slot) -> float:
         """How long a row holds this slot's lane, the trip to the worker and a busy CPU included."""
-        return self._row_seconds.get(slot.placement) or slot.row_seconds or slot.seat.stacks[0].seconds
+        seconds, until = self._row_seconds.get(slot.placement, (0.0, -math.inf))
+        # A slot that looked slow gets no work to show otherwise, so in time it is given another chance.
+        if seconds and self._measured_at < until:
+            return seconds
+        return min(slot.row_seconds or math.inf, slot.seat.stacks[0].seconds)
 
     def job_seconds(self, job: Job, slot: Slot) -> float:
         return self.decode_seconds(job.task) + job.task.rows * self.row_seconds(slot)
@@ -128,10 +141,16 @@ class Queue:
                     size = job.size.bit_length()
                     self._decode_seconds[size] = self._blend(self._decode_seconds.get(size), decode_seconds)
         if rows:
-            self._row_seconds[slot.placement] = self._blend(
-                self.row_seconds(slot), (seconds - sum(done.decode)) / rows
-            )
+            sample, lasts = (seconds - sum(done.decode)) / rows, _SECOND_CHANCE_SECONDS
+            estimate = self._blend(self.row_seconds(slot), sample)
+            if slot.seat.is_wide and sample > _OUTLIER * max(slot.seat.verdict.seconds, estimate):
+                # Threads that wait for each other on a busy machine can be a hundred times slower than one.
+                estimate, lasts = sample, max(lasts, _STALL_SHARE * sample)
             self._measured_at = time.monotonic()
+            self._row_seconds[slot.placement] = estimate, self._measured_at + lasts
+            verdict = slot.seat.verdict
+            if not slot.seat.is_wide:
+                self.endpoint.standings.of(verdict).observe(done.infer / rows, verdict.seconds)
 
     def _blend(self, estimate: float | None, sample: float) -> float:
         # An estimate that refuses everything gets a sample only when stale, so that one must be enough.

@@ -7,16 +7,18 @@ from collections.abc import Sequence
 from functools import partial
 
 from edged.engines.contract import CPU
-from edged.errors import CrashError, EdgedError, ResourceExhaustedError, UnavailableError
-from edged.logs import repeated
+from edged.errors import CrashError, EdgedError, EngineError, ResourceExhaustedError, UnavailableError
 from edged.serving.admission import check_deadline, check_room
 from edged.serving.budget import Budget
 from edged.serving.child import Channel
+from edged.serving.lanes import share_of, worthwhile
 from edged.serving.messages import Batch, Done, Row, Task
 from edged.serving.metrics import Metrics
 from edged.serving.model import Endpoint
-from edged.serving.pool import Pool, Slot, Worker
+from edged.serving.pool import Pool
 from edged.serving.queue import Job, Queue, Request, Urgency
+from edged.serving.retries import after_crash, retry, second_opinion
+from edged.serving.supervisor import Slot, Worker
 from edged.settings.daemon import Settings
 from edged.text import quoted
 
@@ -24,7 +26,8 @@ from edged.text import quoted
 _SLICE_SECONDS = 0.002
 # A batch counts as hung after `hang_seconds`, plus these.
 _HANG_FACTOR, _HANG_SECONDS_PER_BYTE = 10, 2e-6
-_CONVICTIONS = 2
+# A request gets all cores only after so many in a row found the daemon idle, or two callers take turns.
+_CALM = 4
 
 
 class Scheduler:
@@ -34,6 +37,7 @@ class Scheduler:
         self._active: dict[Queue, int] = {}  # with how many requests each holds
         self._held_bytes = 0
         self._clock = 0.0  # what the model that last had a turn had been served
+        self._calm = _CALM
         self._alarm: asyncio.TimerHandle | None = None
         pool.watchers.append(self._pool_changed)
 
@@ -61,9 +65,12 @@ class Scheduler:
             line.held_bytes += sign * size
             self._held_bytes += sign * size
             self._active[queue] = self._active.get(queue, 0) + sign
+            self._pool.in_use.add(endpoint)
             if not self._active[queue]:
                 del self._active[queue]
+                self._pool.in_use.remove(endpoint)
 
+        self._calm = 0 if self._active else self._calm + 1
         hold(+1)
         try:
             if not queue.waiting:  # no credit for the time that it had nothing to do
@@ -84,8 +91,7 @@ class Scheduler:
         for endpoint, queue in list(self.queues.items()):
             if failure := self._pool.failure(endpoint):
                 for job in list(queue):
-                    _fail(
-                        job,
+                    job.fail(
                         UnavailableError(f"model {quoted(endpoint.name)} has no healthy engine: {failure}"),
                     )
             if endpoint not in self._pool.slots:
@@ -102,20 +108,21 @@ class Scheduler:
             pass
 
     def _take_turn(self, queue: Queue, reserved: set[Worker]) -> bool:
-        slots = self._pool.slots.get(queue.endpoint, ())
-        for slot in slots:
+        slots, first = self._pool.slots.get(queue.endpoint, ()), next(iter(queue))
+        is_alone = self._calm >= _CALM and len(self._active) == queue.waiting == 1 and not queue.running
+        for slot in worthwhile(queue, slots, first, is_alone):
             worker = slot.worker
-            if slot.busy or not slot.loaded or worker in reserved:
+            if worker in reserved:
                 continue
             cores = slot.placement.threads if worker.device == CPU else 1
-            if (first := next(iter(queue))).is_suspect:
+            if first.is_suspect:
                 if first.convictions and worker.missing:
                     continue  # or the next death could as well be the fault of a model that is loading
                 cores = worker.width
             if cores > worker.free or not worker.idle:
                 reserved.add(worker)  # or narrower jobs would keep taking the cores that it waits for
             elif not self._waits_for_more(queue, slot):
-                if jobs := self._gather(queue, slot, len(slots)):
+                if jobs := self._gather(queue, slot, share_of(queue, slot, slots)):
                     self._start(queue, slot, jobs, cores)
                 return True
         return False
@@ -138,11 +145,10 @@ class Scheduler:
         self._alarm = self._alarm or asyncio.get_running_loop().call_at(until + 0.001, self._pump)
         return True
 
-    def _gather(self, queue: Queue, slot: Slot, lanes: int) -> list[Job]:
+    def _gather(self, queue: Queue, slot: Slot, share: int) -> list[Job]:
         """Take as many jobs as pay on this slot, leaving the other lanes their share."""
         settings, stack = queue.endpoint.settings, slot.seat.stacks[-1].rows
-        in_hand = queue.waiting + sum(count for count, _ in queue.running.values())
-        share = stack if settings.batch_wait_ms else math.ceil(in_hand / lanes)
+        share = stack if settings.batch_wait_ms else share
         jobs: list[Job] = []
         now, rows, seconds, deadline = time.monotonic(), 0, 0.0, math.inf
         while queue.waiting and len(jobs) < min(share, settings.max_batch):
@@ -150,7 +156,7 @@ class Scheduler:
             cost, due = queue.job_seconds(job, slot), job.request.urgency.deadline
             if job.request.answer.done() or now + (cost if job.may_be_late else 0) > due:
                 queue.discard(job)
-                _fail(job, ResourceExhaustedError("the deadline can no longer be met: the queue slowed down"))
+                job.fail(ResourceExhaustedError("the deadline can no longer be met: the queue slowed down"))
                 continue
             rows, seconds, deadline = rows + job.task.rows, seconds + cost, min(deadline, due)
             pays = rows <= stack or seconds <= _SLICE_SECONDS
@@ -197,53 +203,30 @@ class Scheduler:
         if error is None:
             queue.learn(slot, jobs, call.result(), seconds)
         elif isinstance(error, CrashError):
-            _accuse(jobs, worker, lane, queue.endpoint.name)
-            _retry(queue, jobs)
+            after_crash(self._pool, queue, slot, lane, jobs)
         elif len(jobs) > 1:  # the fault may lie with one of them
-            _retry(queue, jobs)
+            retry(queue, jobs)
         elif isinstance(error, EdgedError):
-            _fail(jobs[0], error)
+            jobs[0].fail(error)
         self._pump()  # before the answers, so that the lane works while they are sent
         if error is None:
             self._metrics.batch(slot, [start - job.queued_at for job in jobs], call.result())
             for job, result in zip(jobs, call.result().results, strict=True):
-                _deliver(job, result)
-
-
-def _accuse(jobs: list[Job], worker: Worker, lane: Channel, model: str) -> None:
-    """Note what the loss of a worker says about these jobs, and give up one that is shown to be the cause."""
-    for job in jobs:
-        if worker.culprit:
-            job.convictions += lane is worker.culprit and len(jobs) == 1
-        else:
-            job.is_suspect = True
-            job.convictions += worker.tasks_lost == 1
-        if job.convictions >= _CONVICTIONS:
-            what = f"{'hung' if worker.was_hung else 'crashed'} model {quoted(model)}"
-            repeated.error("a request %s twice, and was given up", what)
-            _fail(job, CrashError(f"this request {what} twice; do not send it again"))
-
-
-def _retry(queue: Queue, jobs: list[Job]) -> None:
-    """Put the jobs back at the front, each to run in a batch of its own."""
-    for job in reversed(jobs):
-        job.is_retry = job.may_be_late = True
-        if not job.request.answer.done():
-            queue.add(job, first=True)
+                if isinstance(result, EngineError):
+                    second_opinion(self._pool, queue, slot, job, result)
+                    retry(queue, [job])
+                    self._pump()
+                else:
+                    _deliver(job, result)
 
 
 def _deliver(job: Job, result: list[Row] | EdgedError) -> None:
     request = job.request
     if isinstance(result, EdgedError):
         is_one_of_several = job.task.shapes is None and len(request.results) > 1
-        _fail(job, type(result)(f"image {job.number}: {result}") if is_one_of_several else result)
+        job.fail(type(result)(f"image {job.number}: {result}") if is_one_of_several else result)
         return
     request.results[job.number] = result
     request.unfinished -= 1
     if not request.unfinished and not request.answer.done():
         request.answer.set_result([row for rows in request.results for row in rows])
-
-
-def _fail(job: Job, error: EdgedError) -> None:
-    if not job.request.answer.done():
-        job.request.answer.set_exception(error)

@@ -1,6 +1,8 @@
-"""A private copy of a model file, so that nothing done to the original can reach a running engine."""
+"""Private copies of model files, so that nothing done to an original can reach a running engine.
 
-import filecmp
+The copy of the version that last passed is kept, and stands in after a restart if the files have gone bad.
+"""
+
 import hashlib
 import os
 import shutil
@@ -12,6 +14,10 @@ from typing import BinaryIO
 
 from edged.errors import ModelError
 from edged.files import cache_dir, replacing
+from edged.serving.cache import recall, remember
+from edged.serving.sources import ModelFiles
+
+_TAIL = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -24,36 +30,67 @@ class Snapshot:
     def path(self) -> str:
         return f"/proc/{os.getpid()}/fd/{self.file.fileno()}"
 
+    @property
+    def ends_in_zeros(self) -> bool:
+        """As a file does that was given its full length first, and is still being filled."""
+        return os.pread(self.file.fileno(), _TAIL, max(self.size - _TAIL, 0)) == bytes(_TAIL)
 
-def take_snapshot(original: Path) -> Snapshot:
+
+@dataclass(frozen=True)
+class Texts:
+    """The files beside a model."""
+
+    toml: str
+    labels: str | None
+
+
+@dataclass(frozen=True)
+class Kept:
+    """The version that last passed."""
+
+    version: str
+    digest: str
+    texts: Texts
+    classifies: bool
+    has_labels: bool
+
+
+def take_snapshot(files: ModelFiles) -> Snapshot:
     """On disk, where the kernel can drop its pages; in memory if the disk is full or read-only."""
     try:
-        if not stat.S_ISREG(original.stat().st_mode):  # reading a pipe or a device may never end
+        if not stat.S_ISREG(files.path.stat().st_mode):  # reading a pipe or a device may never end
             raise ModelError("it is not an ordinary file")
-        with original.open("rb") as source:
-            try:
-                copy = _on_disk(original, source)
-            except OSError:
-                copy = os.fdopen(os.memfd_create("model"), "w+b")
-                source.seek(0)
-                shutil.copyfileobj(source, copy)
-                copy.seek(0)
+        with files.path.open("rb") as source:
+            digest = _snapshot(source).digest
+            snapshot = _shelved(files, digest) or _snapshot(_copy(source, files, digest))
     except OSError as error:
-        raise ModelError(f"cannot read the file: {error.strerror}") from error
-    digest = hashlib.file_digest(copy, "sha256").hexdigest()  # type: ignore[call-overload]
-    return Snapshot(copy, digest, copy.tell())
+        raise ModelError(
+            f"cannot read {files.path.parent.name}/{files.path.name}: {error.strerror}"
+        ) from error
+    if snapshot.digest != digest:
+        snapshot.file.close()
+        raise ModelError("the file changed while it was being read")
+    return snapshot
 
 
-def _on_disk(original: Path, source: BinaryIO) -> BinaryIO:
-    origin = original.absolute()
-    kept = cache_dir() / "copies" / hashlib.sha256(bytes(origin)).hexdigest()[:32] / "model.tflite"
-    filecmp.clear_cache()
-    if not (kept.exists() and filecmp.cmp(original, kept, shallow=False)):
-        with replacing(kept) as copy:
-            shutil.copyfileobj(source, copy)
-        with suppress(FileExistsError):
-            kept.with_name("origin").symlink_to(origin)
-    return kept.open("rb")
+def kept_snapshot(files: ModelFiles, kept: Kept) -> Snapshot:
+    if snapshot := _shelved(files, kept.digest):
+        return snapshot
+    raise ModelError("the copy of its last good version is gone")
+
+
+def last_good(files: ModelFiles) -> Kept | None:
+    return recall(Kept, _shelf(files) / "good")
+
+
+def tidy_shelf(files: ModelFiles, kept: Kept | None) -> None:
+    """Note this as the last good version, and delete the copies of all others."""
+    if kept and kept != last_good(files):
+        remember(kept, _shelf(files) / "good")
+    with suppress(OSError):
+        for copy in _shelf(files).glob("*.tflite"):
+            if not kept or copy.stem != kept.digest:
+                copy.unlink()
 
 
 def sweep_copies() -> None:
@@ -62,3 +99,37 @@ def sweep_copies() -> None:
         with suppress(OSError):
             if not link.exists():
                 shutil.rmtree(link.parent)
+
+
+def _shelf(files: ModelFiles) -> Path:
+    return cache_dir() / "copies" / hashlib.sha256(bytes(files.home.absolute())).hexdigest()[:32]
+
+
+def _snapshot(file: BinaryIO) -> Snapshot:
+    file.seek(0)
+    return Snapshot(file, hashlib.file_digest(file, "sha256").hexdigest(), file.tell())  # type: ignore[call-overload]
+
+
+def _shelved(files: ModelFiles, digest: str) -> Snapshot | None:
+    with suppress(OSError):
+        snapshot = _snapshot((_shelf(files) / f"{digest}.tflite").open("rb"))
+        if snapshot.digest == digest:
+            return snapshot
+        snapshot.file.close()
+    return None
+
+
+def _copy(source: BinaryIO, files: ModelFiles, digest: str) -> BinaryIO:
+    path = _shelf(files) / f"{digest}.tflite"
+    try:
+        with replacing(path) as copy:
+            source.seek(0)
+            shutil.copyfileobj(source, copy)
+        with suppress(FileExistsError):
+            path.with_name("origin").symlink_to(files.home.absolute())
+        return path.open("rb")
+    except OSError:
+        copy = os.fdopen(os.memfd_create("model"), "w+b")
+        source.seek(0)
+        shutil.copyfileobj(source, copy)
+        return copy

@@ -1,42 +1,70 @@
 """Finds the files of the models that the user named: single files, folders, and installed names."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from edged.errors import ModelError
+from edged.errors import EdgedError, ModelError
 from edged.files import model_dir
-from edged.settings.plain import nearest
+from edged.settings.plain import decode, nearest, parse_toml
 from edged.text import printable, quoted
 from edged.zoo.catalogue import ZOO
 
+MAX_TOML = 1 << 20
+
 _VERSIONED = "model.tflite"
+_UNREADABLE: Mapping[str, object] = {}
 
 
 @dataclass(frozen=True)
 class ModelFiles:
+    """One version of a model."""
+
     name: str
     version: str
+    home: Path  # what all its versions share: its folder, or its one file
     path: Path
     toml: Path  # where its settings are, or would be
     label_files: tuple[Path, ...]  # where labels are looked for, unless the settings say
+    is_in_folder: bool = True  # False for a file that the user named
+
+    def labels(self) -> Path | None:
+        """The label file in use, or the missing one that the settings name."""
+        named = _peek(self.toml).get("labels")
+        if not isinstance(named, str):
+            return next((file for file in self.label_files if file.exists()), None)
+        places = [folder / os.path.expanduser(named) for folder in (self.path.parent, self.toml.parent)]  # noqa: PTH111 (never raises)
+        return next((place for place in places if os.path.exists(place)), places[-1])  # noqa: PTH110
 
 
-def discover(arguments: Iterable[str]) -> tuple[dict[str, ModelFiles], dict[str, str]]:
-    """The models by name, and for each argument or name that gave none, why."""
-    models: dict[str, ModelFiles] = {}
+Versions = tuple[ModelFiles, ...]  # in the order to try them: the pinned one alone, or the highest first
+
+
+def discover(arguments: Iterable[str]) -> tuple[dict[str, Versions], dict[str, str]]:
+    """The models by name, and for each argument or file that gave none, why."""
+    models: dict[str, Versions] = {}
     problems: dict[str, str] = {}
     for argument in arguments:
         try:
-            for files in _models_at(locate(argument)):
-                first = models.setdefault(files.name, files)
-                if first.path.resolve() != files.path.resolve():
+            for versions in _models_at(locate(argument)):
+                files, first = versions[0], models.setdefault(versions[0].name, versions)[0]
+                if first is not files and first.path.resolve() != files.path.resolve():
                     problems[printable(str(files.path))] = (
                         f"{printable(str(first.path))} has that name; rename one"
                     )
         except (OSError, RuntimeError, ModelError) as error:  # RuntimeError: an unknown ~user
             problems[printable(argument)] = getattr(error, "strerror", None) or str(error)
     return models, problems
+
+
+def one_model(argument: str) -> ModelFiles:
+    models, problems = discover([argument])
+    if len(models) != 1:
+        cause = next(iter(problems.values()), f"it holds {len(models)} models; name one")
+        raise ModelError(f"{printable(argument)}: {cause}")
+    return next(iter(models.values()))[0]
 
 
 def needs_pull(argument: str) -> bool:
@@ -62,9 +90,9 @@ def _existing(argument: str) -> Path | None:
     return next((path for path in (Path(argument).expanduser(), *installed) if path.exists()), None)
 
 
-def _models_at(path: Path) -> Iterator[ModelFiles]:
+def _models_at(path: Path) -> Iterator[Versions]:
     if not path.is_dir():
-        yield _single(path)
+        yield (replace(_single(path), is_in_folder=False),)
     elif _versions(path):
         yield _versioned(path)
     else:
@@ -72,7 +100,7 @@ def _models_at(path: Path) -> Iterator[ModelFiles]:
             if child.name.startswith("."):  # copies under way, and the shadows that macOS leaves
                 continue
             if child.suffix.lower() == ".tflite" and not child.is_dir():
-                yield _single(child)
+                yield (_single(child),)
             elif _is_model_folder(child):
                 yield _versioned(child)
 
@@ -85,7 +113,9 @@ def _is_model_folder(path: Path) -> bool:
 
 
 def _single(path: Path) -> ModelFiles:
-    return ModelFiles(printable(path.stem), "1", path, path.with_suffix(".toml"), (path.with_suffix(".txt"),))
+    return ModelFiles(
+        printable(path.stem), "1", path, path, path.with_suffix(".toml"), (path.with_suffix(".txt"),)
+    )
 
 
 def _versions(folder: Path) -> list[Path]:
@@ -93,17 +123,38 @@ def _versions(folder: Path) -> list[Path]:
     return sorted((each for each in found if each.name.isdecimal()), key=lambda each: int(each.name))
 
 
-def _versioned(folder: Path) -> ModelFiles:
-    home = (folder, *_versions(folder))[-1]
-    toml = home / "model.toml" if (home / "model.toml").exists() else folder / "model.toml"
-    labels = tuple(place / name for place in (home, folder) for name in ("model.txt", "labels.txt"))
-    version = "1" if home == folder else str(int(home.name))
-    return ModelFiles(printable(folder.resolve().name), version, home / _VERSIONED, toml, labels)
+def _versioned(folder: Path) -> Versions:
+    name, common = printable(folder.resolve().name), folder / "model.toml"
+    settings = _peek(common)
+    places = {str(int(place.name)): place for place in reversed(_versions(folder))} or {"1": folder}
+    if "version" in settings:
+        pinned = printable(str(settings["version"]))
+        places = {pinned: places.get(pinned, folder / (pinned if pinned.isdecimal() else "?"))}
+
+    def files(version: str, place: Path) -> ModelFiles:
+        # A common file that cannot be read may hold a pin, so it must be reported and not passed over.
+        has_own = (place / "model.toml").exists() and settings is not _UNREADABLE
+        labels = tuple(each / file for each in (place, folder) for file in ("model.txt", "labels.txt"))
+        return ModelFiles(
+            name, version, folder, place / _VERSIONED, place / "model.toml" if has_own else common, labels
+        )
+
+    return tuple(files(*each) for each in places.items())
+
+
+def _peek(toml: Path) -> Mapping[str, object]:
+    """Settings that say where other files are. What is wrong with them is reported when they are read."""
+    try:
+        return parse_toml(decode(read_beside(toml, MAX_TOML))) if toml.exists() else {}
+    except (OSError, EdgedError):
+        return _UNREADABLE
 
 
 def read_beside(path: Path, limit: int) -> bytes:
     """A small file that belongs to a model."""
     try:
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe may never end
+            raise ModelError(f"{quoted(path.name)} is not an ordinary file")
         with path.open("rb") as file:
             content = file.read(limit + 1)
     except OSError as error:

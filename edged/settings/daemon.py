@@ -30,11 +30,14 @@ class Settings:
     max_queue: int = 1024
     hang_seconds: float = 2.0
     trial_seconds: float = 600.0
+    reference_seconds: float = 60.0
+    watch_seconds: float = 1.0
     drain_seconds: float = 60.0
 
     def __post_init__(self) -> None:
         require_positive(self, "cores", "memory", "max_message", "max_pixels", "max_images", "max_queue")
         require_positive(self, "hang_seconds", "trial_seconds", "drain_seconds")
+        require_positive(self, "reference_seconds", "watch_seconds")
 
 
 def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Settings:

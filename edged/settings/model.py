@@ -35,6 +35,8 @@ class ModelSettings:
     output: str | None = None
     scores: Literal["logits", "probabilities"] | None = None
     engines: tuple[str, ...] = ()
+    rewrite: bool = True
+    version: int | None = None
     threads: int | None = None
     max_batch: int = 32
     batch_wait_ms: float = 0.0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from edged.board.process import release_memory
 from edged.engines.contract import Engine
 from edged.engines.registry import open_engine
-from edged.serving.messages import Batch, Describe, Limits, Load, Placement, Survey, Trial, Unload
+from edged.serving.messages import Batch, Describe, Expect, Limits, Load, Survey, Trial, Unload
 
 if TYPE_CHECKING:
     from edged.serving.worker.lane import Slot
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 class Host:
     """Each kind of child needs only some of the heavy imports, so they wait for the message that does."""
 
-    def __init__(self) -> None:
+    def __init__(self, engine_options: Mapping[str, Mapping[str, object]]) -> None:
+        self._options = engine_options
         self._engines: dict[str, Engine] = {}
         self._slots: dict[int, Slot] = {}
 
@@ -33,21 +34,25 @@ class Host:
             case Load():
                 from edged.serving.worker.lane import Slot
 
-                self._slots[message.slot] = Slot(self._engine(message.placement), message)
+                self._slots[message.slot] = Slot(self._engine(message.placement.engine), message)
                 return self._slots[message.slot].warm()
             case Unload():
                 self._slots.pop(message.slot).close()
                 release_memory()
             case Survey():
-                return open_engine(message.engine, message.options).devices()
+                return self._engine(message.engine).devices()
             case Describe():
                 from edged.graph.describe import describe
 
                 return describe(Path(message.path))
+            case Expect():
+                from edged.serving.worker.standard import expect
+
+                return expect(self._engine(message.placement.engine), message)
             case Trial():
                 from edged.serving.worker.trial import trial
 
-                return trial(self._engine(message.placement), message)
+                return trial(self._engine(message.placement.engine), message)
         return None
 
     @cached_property
@@ -56,7 +61,7 @@ class Host:
 
         return Decoder()
 
-    def _engine(self, placement: Placement) -> Engine:
-        if placement.engine not in self._engines:
-            self._engines[placement.engine] = open_engine(placement.engine, placement.options)
-        return self._engines[placement.engine]
+    def _engine(self, name: str) -> Engine:
+        if name not in self._engines:
+            self._engines[name] = open_engine(name, self._options.get(name))
+        return self._engines[name]

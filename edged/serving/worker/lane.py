@@ -7,7 +7,7 @@ from PIL.Image import Image
 
 from edged.board.process import release_memory
 from edged.engines.contract import Engine, Runner, run
-from edged.errors import EdgedError, InvalidArgumentError
+from edged.errors import EdgedError, EngineError, InvalidArgumentError
 from edged.graph.form import Array
 from edged.serving.messages import Done, Load, Row, Task
 from edged.serving.worker.loading import load_runner
@@ -110,8 +110,8 @@ class Slot:
                     result.append(
                         self._read(tasks[number], [o[position] for o in outputs] if size > 1 else outputs)
                     )
-                except InvalidArgumentError as error:
-                    results[number] = InvalidArgumentError(str(error))
+                except EdgedError as error:
+                    results[number] = type(error)(str(error))
         return seconds
 
     def _infer(self, rows: list[Input], size: int) -> list[Array]:
@@ -148,6 +148,11 @@ class Slot:
                     target[...] = values.reshape(-1)
 
     def _read(self, task: Task, outputs: list[Array]) -> Row:
+        # A tensor can hold anything, but no picture makes a sound model give NaN; one value shows it.
+        if task.shapes is None and any(
+            output.size and output.item(0) != output.item(0) for output in outputs
+        ):
+            raise EngineError(f"{self._load.placement.title} gave NaN for this picture")
         scoring = self._load.scoring
         classes = top_classes(outputs[scoring.output], scoring, task.top_k) if scoring and task.top_k else []
         return Row(

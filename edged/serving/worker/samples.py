@@ -4,6 +4,7 @@ import math
 import random
 
 import numpy as np
+from PIL.Image import Image
 
 from edged.errors import ModelError
 from edged.graph.facts import Port
@@ -14,6 +15,7 @@ from edged.text import quoted
 from edged.vision import SAMPLE
 from edged.vision.decode import decode
 from edged.vision.pixels import PixelWriter
+from edged.vision.recipe import Recipe
 
 
 def sample(source: Source, variant: int = 0) -> list[Array]:
@@ -23,8 +25,12 @@ def sample(source: Source, variant: int = 0) -> list[Array]:
         return [_noise(port, seeded) for port in source.entry.inputs]
     (port,) = source.entry.inputs
     tensor = np.empty(port.shape, port.dtype)
-    PixelWriter(source.recipe).write(decode(SAMPLE.read_bytes(), source.recipe).rotate(30 * variant), tensor)
+    PixelWriter(source.recipe).write(sample_picture(source.recipe, variant), tensor)
     return [tensor]
+
+
+def sample_picture(recipe: Recipe, variant: int) -> Image:
+    return decode(SAMPLE.read_bytes(), recipe).rotate(30 * variant)
 
 
 def _noise(port: Port, seeded: random.Random) -> Array:

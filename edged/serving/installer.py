@@ -1,0 +1,148 @@
+"""Puts one version of a model into service in place of another, with no request lost between them."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from edged.errors import ModelError
+from edged.logs import log
+from edged.serving.examiner import Examiner
+from edged.serving.improver import Improver
+from edged.serving.model import Endpoint, ServedModel
+from edged.serving.plan import least_memory
+from edged.serving.pool import Pool
+from edged.serving.preparation import prepare
+from edged.serving.reading import Reading
+from edged.serving.repository import Repository
+from edged.serving.snapshot import Kept
+from edged.serving.sources import ModelFiles
+from edged.text import mebibytes
+
+# How many times its file's size a model takes while it loads, and while it is rewritten.
+_LOADING, _REWRITING = 2, 5
+_ON_PURPOSE = "If that is meant, remove the model first, and add it again once it is unloaded"
+
+
+class Installer:
+    def __init__(self, pool: Pool, repository: Repository, examiner: Examiner) -> None:
+        self._pool, self._repository, self._examiner = pool, repository, examiner
+        self._improver = Improver(pool, repository)
+        self._serving: dict[str, Kept] = {}
+
+    def serving(self, name: str) -> Kept | None:
+        return self._serving.get(name)
+
+    def check_size(self, files: ModelFiles) -> None:
+        """Refuse what cannot fit, before it is copied."""
+        budget, size = self._pool.budget, files.path.stat().st_size if os.path.exists(files.path) else 0  # noqa: PTH110 (never raises)
+        room = budget.for_models + budget.queue - least_memory(self._endpoints(without=files.name))
+        if _LOADING * size > room:
+            raise _too_large(f"loading its {mebibytes(size)}", _LOADING * size, room)
+
+    async def install(self, reading: Reading, before: Kept | None) -> Kept:
+        """Raises ModelError, and leaves all as it was, unless this passes and is as whole as `before`."""
+        files, snapshot = reading.files, reading.snapshot
+        old, identity = (
+            self._repository.models.get(files.name),
+            (files.version, snapshot.digest, reading.texts),
+        )
+        if old and (now := self._serving[files.name]) and (now.version, now.digest, now.texts) == identity:
+            snapshot.file.close()
+            return now
+        try:
+            if before and before.digest != snapshot.digest and snapshot.ends_in_zeros:
+                raise ModelError(f"the file ends in zeros, as if half copied. {_ON_PURPOSE}")
+            model = await self._prepare(reading)
+            default = model.default
+            kept = Kept(
+                *identity, not (default.why_no_classes or default.why_no_pictures), bool(reading.labels)
+            )
+            if before and before.has_labels and not kept.has_labels:
+                raise ModelError(f"it has no labels, and the version before had. {_ON_PURPOSE}")
+            if before and before.classifies and not kept.classifies:
+                cause = default.why_no_classes or default.why_no_pictures
+                raise ModelError(f"unlike the version before, it cannot classify: {cause}. {_ON_PURPOSE}")
+            if old:
+                await self._warm_beside(model, old)
+        except BaseException:
+            snapshot.file.close()
+            raise
+        self._repository.models[files.name], self._serving[files.name] = model, kept
+        await self._retire(old)
+        self._improver.add(model)
+        return kept
+
+    async def remove(self, name: str) -> None:
+        if old := self._repository.models.pop(name, None):
+            del self._serving[name]
+            self._pool.assign(self._endpoints(), old.runnable)
+            await self._retire(old)
+            log.info("%s: unloaded", name)
+
+    async def improve(self, seconds: float) -> None:
+        await self._improver.start(seconds)
+
+    async def stop(self) -> None:
+        await self._improver.stop()
+
+    async def _prepare(self, reading: Reading) -> ServedModel:
+        name, size, budget = reading.files.name, reading.snapshot.size, self._pool.budget
+        room = budget.for_models - least_memory(self._endpoints(without=name))
+        # Queues are seldom full, so a trial may count on their share as well.
+        may_rewrite = reading.settings.rewrite and _REWRITING * size <= room + budget.queue
+        needed = (_REWRITING if may_rewrite else _LOADING) * size
+        model = await prepare(
+            reading, self._examiner, may_rewrite, partial(self._room_for_trial, reading, needed)
+        )
+        if (held := least_memory(model.runnable)) > room:
+            raise _too_large("it", held, room)
+        return model
+
+    @asynccontextmanager
+    async def _room_for_trial(self, reading: Reading, needed: int) -> AsyncIterator[None]:
+        budget, name = self._pool.budget, reading.files.name
+        old = self._repository.models.get(name)
+        # The version being replaced may be paused for it. A model is never paused for its own later trials.
+        paused = old.runnable if old and old.default.snapshot is not reading.snapshot else []
+        room = (
+            budget.for_models + budget.queue - least_memory(e for e in self._endpoints() if e not in paused)
+        )
+        if needed > room:
+            raise _too_large(f"trying its {mebibytes(reading.snapshot.size)}", needed, room)
+        async with self._pool.lending(max(needed - budget.queue, 0), paused):
+            yield
+
+    async def _warm_beside(self, model: ServedModel, old: ServedModel) -> None:
+        """Where memory holds only one, the new one loads after the old has gone, and its requests wait."""
+        pool, models = self._pool, self._repository.models | {model.default.name: model}
+        pool.assign([endpoint for each in models.values() for endpoint in each.runnable], old.runnable)
+        await pool.until(
+            lambda: all(pool.is_loaded(e) or pool.is_held_back(e) or pool.failure(e) for e in model.runnable)
+        )
+        if failure := pool.failure(model.default):
+            pool.assign(self._endpoints())
+            await pool.unloaded()
+            raise ModelError(failure)
+
+    async def _retire(self, old: ServedModel | None) -> None:
+        if old:
+            await self._improver.drop(old)
+            while not self._pool.in_use.isdisjoint(old.endpoints):
+                await asyncio.sleep(0.005)
+        self._pool.assign(self._endpoints())
+        if old:
+            await self._pool.unloaded()
+            old.default.snapshot.file.close()
+
+    def _endpoints(self, without: str | None = None) -> list[Endpoint]:
+        models = (model for name, model in self._repository.models.items() if name != without)
+        return [endpoint for model in models for endpoint in model.runnable]
+
+
+def _too_large(what: str, needed: int, room: int) -> ModelError:
+    return ModelError(
+        f"{what} takes {mebibytes(needed)}, and the memory budget has {mebibytes(max(room, 0))} left; "
+        "use a smaller or quantised model, or raise `memory`"
+    )

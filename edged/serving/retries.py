@@ -1,0 +1,58 @@
+"""After a failure, works out whose fault it was: the request's, the engine's, or nobody's."""
+
+from collections.abc import Sequence
+
+from edged.errors import CrashError, EdgedError
+from edged.logs import log, repeated
+from edged.serving.child import Channel
+from edged.serving.pool import Pool
+from edged.serving.queue import Job, Queue
+from edged.serving.supervisor import Slot
+from edged.text import quoted
+
+_CONVICTIONS = 2
+
+
+def after_crash(pool: Pool, queue: Queue, slot: Slot, lane: Channel, jobs: Sequence[Job]) -> None:
+    """Retry the jobs of a lost worker, but for one that is shown to be the cause."""
+    worker = slot.worker
+    for job in jobs:
+        if worker.culprit:
+            job.convictions += lane is worker.culprit and len(jobs) == 1
+        else:
+            job.is_suspect = True
+            job.convictions += worker.tasks_lost == 1
+        if job.convictions >= _CONVICTIONS:
+            what = f"{'hung' if worker.was_hung else 'crashed'} model {quoted(queue.endpoint.name)} twice"
+            second_opinion(
+                pool,
+                queue,
+                slot,
+                job,
+                CrashError(f"this request {what}; do not send it again"),
+                f"a request {what}",
+            )
+            job.convictions -= 1
+    retry(queue, jobs)
+
+
+def second_opinion(pool: Pool, queue: Queue, slot: Slot, job: Job, error: EdgedError, what: str = "") -> None:
+    """Bench the engine, so that another gets the job. If that one fails too, the job was at fault."""
+    endpoint, verdict, what = queue.endpoint, slot.seat.verdict, what or str(error)
+    if job.accused is None and pool.bench(endpoint, verdict, what):
+        job.accused = endpoint.standings.of(verdict)
+        return
+    repeated.error("%s, and was given up", what)
+    job.fail(error)
+    if job.accused:
+        log.info("%s: the fault was the request's, so no engine stays benched for it", endpoint.name)
+        job.accused.pardon()
+        pool.replan()
+
+
+def retry(queue: Queue, jobs: Sequence[Job]) -> None:
+    """Put the jobs that still have no answer back at the front, each to run in a batch of its own."""
+    for job in reversed(jobs):
+        job.is_retry = job.may_be_late = True
+        if not job.request.answer.done():
+            queue.add(job, first=True)

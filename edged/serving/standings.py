@@ -1,0 +1,86 @@
+"""How each way of running a model has done since its trial, and so which to use now."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from edged.serving.examiner import Verdict
+
+_STRIKES, _STRIKE_SECONDS = 4, 300.0  # so many failures in so long, and it is benched
+_FIRST_BENCH_SECONDS, _LONGEST_BENCH_SECONDS = 10.0, 3600.0
+_LIVE_SECONDS = 600.0  # how long a live timing outranks the trial's
+_BUSY_MACHINE = 2.0  # a live run may take this many times its trial's, only because others run beside it
+# A later candidate must win by more than noise, and a rewrite by enough to be worth its rounding.
+_INCUMBENCY, _REWRITE_COST = 1.03, 1.1
+_OVERHEAD_SECONDS = 0.0002  # of any request, beside which a tiny model's engine hardly matters
+
+
+@dataclass
+class Standing:
+    strikes: list[float] = field(default_factory=list)
+    benchings: int = 0
+    benched_until: float = 0.0
+    reason: str = ""
+    live_seconds: float = 0.0
+    live_at: float = -math.inf
+
+    @property
+    def is_benched(self) -> bool:
+        return time.monotonic() < self.benched_until
+
+    def observe(self, seconds: float, trial_seconds: float) -> None:
+        now = time.monotonic()
+        known = self.live_seconds if now - self.live_at < _LIVE_SECONDS else trial_seconds
+        # Bounded steps, so that it takes many slow runs and not one stall to move.
+        self.live_seconds, self.live_at = known * min(max(seconds / known, 0.5), 2.0) ** 0.2, now
+
+    def strike(self) -> bool:
+        """Count a failure, and say whether that is one too many."""
+        now = time.monotonic()
+        self.strikes = [*(at for at in self.strikes if now - at < _STRIKE_SECONDS), now]
+        return len(self.strikes) >= _STRIKES
+
+    def bench(self, reason: str) -> float:
+        """Leave it out, for twice as long as last time; gives the seconds."""
+        if time.monotonic() > self.benched_until + _LONGEST_BENCH_SECONDS:
+            self.benchings = 0
+        seconds = min(_FIRST_BENCH_SECONDS * 2.0 ** min(self.benchings, 20), _LONGEST_BENCH_SECONDS)
+        self.benchings, self.benched_until, self.reason = (
+            self.benchings + 1,
+            time.monotonic() + seconds,
+            reason,
+        )
+        return seconds
+
+    def pardon(self) -> None:
+        self.strikes, self.benchings, self.benched_until = [], max(self.benchings - 1, 0), time.monotonic()
+
+
+class Standings:
+    def __init__(self) -> None:
+        self._standings: defaultdict[str, Standing] = defaultdict(Standing)
+
+    def of(self, verdict: Verdict) -> Standing:
+        return self._standings[verdict.title]
+
+    def usable(self, passed: Sequence[Verdict]) -> list[Verdict]:
+        return [verdict for verdict in passed if not self.of(verdict).is_benched]
+
+    def best(self, passed: Sequence[Verdict]) -> list[Verdict]:
+        """One for each device. With every one benched, a failing engine is better than none."""
+
+        def cost(verdict: Verdict) -> float:
+            standing, seconds = self.of(verdict), verdict.seconds
+            if time.monotonic() - standing.live_at < _LIVE_SECONDS:
+                seconds = max(seconds, standing.live_seconds / _BUSY_MACHINE)
+            handicap = _INCUMBENCY ** passed.index(verdict) * (
+                _REWRITE_COST if verdict.placement.rewrite else 1
+            )
+            return (seconds + _OVERHEAD_SECONDS) * handicap
+
+        by_device: dict[str, Verdict] = {}
+        for verdict in sorted(self.usable(passed) or passed, key=cost):
+            by_device.setdefault(verdict.placement.device, verdict)
+        return list(by_device.values())
