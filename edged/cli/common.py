@@ -1,6 +1,8 @@
 """What the commands share: options, and output for people and for scripts."""
 
 import json
+import subprocess
+import sys
 from collections.abc import Iterable, Sequence
 
 import click
@@ -44,3 +46,11 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def complain(text: str) -> None:
     click.echo(printable(text), err=True)
+
+
+def pull_if_needed(models: Iterable[str]) -> None:
+    """In a process of its own, so that this one does not keep the memory that building a model takes."""
+    from edged.serving.sources import needs_pull
+
+    for name in filter(needs_pull, models):
+        subprocess.run([sys.executable, "-P", "-m", "edged", "pull", name], stdout=sys.stderr, check=False)

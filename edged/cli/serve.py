@@ -1,12 +1,12 @@
 """`edged serve`: runs the daemon."""
 
 import asyncio
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
+
+from edged.cli.common import pull_if_needed
 
 
 @click.command()
@@ -24,20 +24,19 @@ import click
 @click.option(
     "--config", type=click.Path(path_type=Path), envvar="EDGED_CONFIG", help="A TOML file of settings."
 )
-def serve(config: Path | None, **flags: Any) -> None:
+@click.option("--demo", is_flag=True, help="Once ready, classify a sample photo and say what to try next.")
+def serve(config: Path | None, demo: bool, **flags: Any) -> None:
     """Serve models over gRPC.
 
     Each MODEL is a .tflite file, a folder of models or a zoo name; with none, mobilenet_v2.
     """
     from edged import daemon
+    from edged.cli.demo import demonstrate
     from edged.logs import start_logging
-    from edged.serving.sources import needs_pull
     from edged.settings.daemon import load_settings
 
     settings = load_settings(flags, config)
     daemon.check(settings)
-    # In a process of its own, so that the daemon does not keep the memory that building a model takes.
-    for name in filter(needs_pull, settings.models):
-        subprocess.run([sys.executable, "-P", "-m", "edged", "pull", name], stdout=sys.stderr, check=False)
+    pull_if_needed(settings.models)
     start_logging()
-    asyncio.run(daemon.serve(settings))
+    asyncio.run(daemon.serve(settings, demonstrate if demo else None))
