@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from edged.errors import EdgedError, InvalidArgumentError, ResourceExhaustedError, UnavailableError
 from edged.logs import repeated
+from edged.serving.board_metrics import BoardCollector
 from edged.serving.budget import Budget
 from edged.serving.messages import Task
 from edged.serving.metrics import Metrics, StateCollector
@@ -113,6 +114,7 @@ class Core:
         self.metrics = Metrics()
         self.scheduler = Scheduler(settings, budget, pool, self.metrics)
         self.metrics.registry.register(StateCollector(repository, pool, self.scheduler.queues))
+        self.metrics.registry.register(BoardCollector(budget))
         self.is_draining = False
         self.calls = 0
 
