@@ -49,6 +49,7 @@ async def serve(settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _rescan)
     budget = Budget.of(settings)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(settings.http))
@@ -62,6 +63,7 @@ async def serve(settings: Settings) -> None:
         await asyncio.to_thread(importlib.import_module, "edged.api.grpc_server")
         from edged.api.grpc_server import start_grpc
         from edged.serving.core import Core
+        from edged.serving.service import reporting
 
         core = Core(settings, budget, pool, repository)
         server, address = await start_grpc(core)
@@ -77,6 +79,7 @@ async def serve(settings: Settings) -> None:
             replace(settings.http, port=listener.getsockname()[1]),
         )
 
+        stack.enter_context(reporting(core))  # only now, as READY also means that it listens
         stopping = asyncio.create_task(stop.wait())
         await asyncio.wait((loading, stopping), return_when=asyncio.FIRST_COMPLETED)
         if loading.done():
@@ -88,6 +91,10 @@ async def serve(settings: Settings) -> None:
         await asyncio.sleep(_ARRIVAL_SECONDS)  # requests already on the wire count as accepted
         log.info("stopping after %d requests under way", core.calls)
         await core.drain()
+
+
+def _rescan() -> None:
+    """What `systemctl reload` asks for."""
 
 
 def _listen(address: Address) -> socket.socket:
