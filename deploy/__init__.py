@@ -1,0 +1,1 @@
+"""What puts edged on a board."""
