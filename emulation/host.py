@@ -26,6 +26,8 @@ _PACKAGES = {
     "mmdebstrap": "mmdebstrap",
     "qemu-arm-static": "qemu-user-static",
     "qemu-system-arm": "qemu-system-arm",
+    "setpriv": "util-linux",
+    "systemd-nspawn": "systemd-container",
     "unshare": "util-linux",
 }
 

@@ -62,7 +62,7 @@ def root(debian: int, installed: bool = False) -> Path:
 def unpack(suite: str, packages: Sequence[str], target: Path) -> None:
     """The files of armhf packages and of all that they depend on. None of their scripts is run."""
     options = ["--mode=chrootless", "--variant=extract", "--skip=check/chrootless"]
-    subprocess.run(_mmdebstrap(suite, packages, target, options), check=True)
+    subprocess.run(mmdebstrap(suite, packages, target, options), check=True)
 
 
 def _build(recipe: Recipe, target: Path) -> None:
@@ -76,7 +76,9 @@ def _build(recipe: Recipe, target: Path) -> None:
     _byte_compile(recipe, target)
 
 
-def _mmdebstrap(suite: str, packages: Sequence[str], target: Path, options: Sequence[str]) -> Command:
+def mmdebstrap(
+    suite: str, packages: Sequence[str], target: Path, options: Sequence[str], architecture: str = "armhf"
+) -> Command:
     """Downloads from where the host's apt does, and with its settings."""
     query = [program("apt-get"), "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
     mirrors = subprocess.check_output(query, text=True).split()
@@ -86,7 +88,8 @@ def _mmdebstrap(suite: str, packages: Sequence[str], target: Path, options: Sequ
     settings = subprocess.check_output(["apt-config", "dump", "--no-empty", *wanted], text=True)
     return [
         program("mmdebstrap"),
-        *("--quiet", "--arch=armhf", "--skip=check/qemu", f"--include={','.join(packages)}", *options),
+        *("--quiet", f"--arch={architecture}", "--skip=check/qemu", f"--include={','.join(packages)}"),
+        *options,
         *(f"--aptopt={setting}" for setting in settings.splitlines()),
         *(suite, target, mirrors[0]),
     ]
@@ -97,7 +100,7 @@ def _install(recipe: Recipe, target: Path) -> None:
         raise EmulationError("an installed root has files of several owners, so only root can build it")
     options = ["--mode=root", "--variant=apt", "--skip=chroot/mount/sys", "--dpkgopt=force-unsafe-io"]
     options += [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "man")]
-    command = _mmdebstrap(recipe.suite, [*_WHOLE_SYSTEM, *recipe.packages], target, options)
+    command = mmdebstrap(recipe.suite, [*_WHOLE_SYSTEM, *recipe.packages], target, options)
     isolated(user.register_qemu(), command, network=True).check_returncode()
 
 
