@@ -53,6 +53,7 @@ async def serve(
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _rescan)
     budget = Budget.of(settings)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(settings.http))
@@ -68,6 +69,7 @@ async def serve(
         await asyncio.to_thread(importlib.import_module, "edged.api.grpc_server")
         from edged.api.grpc_server import start_grpc
         from edged.serving.core import Core
+        from edged.serving.service import reporting
 
         core = Core(settings, budget, pool, loader)
         server, address = await start_grpc(core)
@@ -80,6 +82,7 @@ async def serve(
         http = replace(settings.http, port=listener.getsockname()[1])
         log.info("listening: gRPC on %s, HTTP on %s", address, http)
 
+        stack.enter_context(reporting(core))  # only now, as READY also means that it listens
         stopping = asyncio.create_task(stop.wait())
         await asyncio.wait((loading, stopping), return_when=asyncio.FIRST_COMPLETED)
         if loading.done():
@@ -95,6 +98,10 @@ async def serve(
         await core.drain()
         if core.calls:
             log.warning("%d requests were cut off, as drain_seconds ran out", core.calls)
+
+
+def _rescan() -> None:
+    """What `systemctl reload` asks for."""
 
 
 def _listen(address: Address) -> socket.socket:

@@ -27,6 +27,7 @@ _PACKAGES = {
     "qemu-arm-static": "qemu-user-static",
     "qemu-system-arm": "qemu-system-arm",
     "setpriv": "util-linux",
+    "systemd-nspawn": "systemd-container",
     "unshare": "util-linux",
 }
 
