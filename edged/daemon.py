@@ -53,7 +53,6 @@ async def serve(
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _rescan)
     budget = Budget.of(settings)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(settings.http))
@@ -98,10 +97,6 @@ async def serve(
         await core.drain()
         if core.calls:
             log.warning("%d requests were cut off, as drain_seconds ran out", core.calls)
-
-
-def _rescan() -> None:
-    """What `systemctl reload` asks for."""
 
 
 def _listen(address: Address) -> socket.socket:
