@@ -7,7 +7,6 @@ with Client("127.0.0.1:50051") as client:
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,8 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 import grpc
 
-from edged.board.grpc_clock import mend_grpc_clock
-from edged.errors import EdgedError
+from edged.connection import Connection, RequestError
 from edged.protos import v1
 from edged.tensors import Tensor
 
@@ -27,38 +25,10 @@ if TYPE_CHECKING:
 
 __all__ = ["AsyncClient", "Class", "Client", "Options", "RequestError", "Tensor"]
 
-DEFAULT_SERVER = "127.0.0.1:50051"
-
 T = TypeVar("T")
 Picture = bytes | str | os.PathLike[str]  # a picture file's content, or its path
 if TYPE_CHECKING:
     Inputs = Tensor | NDArray[Any] | Mapping[str, Tensor | NDArray[Any]]
-
-_SERVICE = "edged.v1.Inference"
-_RETRIES = {
-    "maxAttempts": 5,
-    "initialBackoff": "0.1s",
-    "maxBackoff": "1s",
-    "backoffMultiplier": 2,
-    "retryableStatusCodes": ["UNAVAILABLE"],
-}
-_CHANNEL_OPTIONS = {
-    "grpc.service_config": json.dumps(
-        {"methodConfig": [{"name": [{"service": _SERVICE}], "retryPolicy": _RETRIES}]}
-    ),
-    "grpc.per_rpc_retry_buffer_size": 64 << 20,  # gRPC does not retry a request that is larger
-    "grpc.max_receive_message_length": -1,
-    "grpc.initial_reconnect_backoff_ms": 100,
-    "grpc.max_reconnect_backoff_ms": 1000,
-}
-
-
-class RequestError(EdgedError):
-    """A request failed. `code` is its gRPC status, such as "NOT_FOUND", and the message names the cause."""
-
-    def __init__(self, message: str, code: str = "UNKNOWN") -> None:
-        super().__init__(message)
-        self.code = code
 
 
 @dataclass(frozen=True)
@@ -85,42 +55,8 @@ class _Question(Generic[T]):
     read: Callable[[Any], T]
 
 
-class _Base:
-    def __init__(self, server: str | None, connect: Callable[..., Any]) -> None:
-        mend_grpc_clock()
-        self.server = server or os.environ.get("EDGED_SERVER") or DEFAULT_SERVER
-        # Left to itself, gRPC would try port 443 for a bare host, and wrap a port that is too large.
-        _, colon, port = self.server.rpartition(":")
-        if not colon or (port.isdecimal() and int(port) > 65535):
-            raise RequestError(
-                f"the server is {self.server!r}; expected HOST:PORT, such as {DEFAULT_SERVER}",
-                "INVALID_ARGUMENT",
-            )
-        self._channel = connect(self.server, options=list(_CHANNEL_OPTIONS.items()))
-        self._methods = {
-            method.name: self._channel.unary_unary(
-                f"/{_SERVICE}/{method.name}",
-                request_serializer=getattr(v1, method.input_type.name).SerializeToString,
-                response_deserializer=getattr(v1, method.output_type.name).FromString,
-            )
-            for method in v1.DESCRIPTOR.services_by_name["Inference"].methods
-        }
-
-    def _send(self, question: _Question[T]) -> Any:
-        return self._methods[question.method](question.request, timeout=question.timeout)
-
-    def _failure(self, error: grpc.RpcError) -> RequestError:
-        code, details = error.code().name, error.details() or ""
-        if code == "UNAVAILABLE" and details.lower().startswith("failed to connect"):
-            details = f"nothing answers at {self.server}; is `edged serve` running there? ({details})"
-        return RequestError(details, code)
-
-
-class Client(_Base):
+class Client(Connection):
     """Threads may share one. The server defaults to $EDGED_SERVER, or else 127.0.0.1:50051."""
-
-    def __init__(self, server: str | None = None) -> None:
-        super().__init__(server, grpc.insecure_channel)
 
     def classify(self, image: Picture, top_k: int = 5, **options: Unpack[Options]) -> list[Class]:
         """The most likely classes, best first."""
@@ -155,16 +91,15 @@ class Client(_Base):
 
     def _ask(self, question: _Question[T]) -> T:
         try:
-            return question.read(self._send(question))
+            return question.read(self._send(question.method, question.request, question.timeout))
         except grpc.RpcError as error:
             raise self._failure(error) from None
 
 
-class AsyncClient(_Base):
+class AsyncClient(Connection):
     """`Client` for asyncio. Make it inside the event loop that will use it."""
 
-    def __init__(self, server: str | None = None) -> None:
-        super().__init__(server, grpc.aio.insecure_channel)
+    channels = grpc.aio
 
     async def classify(self, image: Picture, top_k: int = 5, **options: Unpack[Options]) -> list[Class]:
         return (await self.classify_many([image], top_k, **options))[0]
@@ -196,7 +131,7 @@ class AsyncClient(_Base):
 
     async def _ask(self, question: _Question[T]) -> T:
         try:
-            return question.read(await self._send(question))
+            return question.read(await self._send(question.method, question.request, question.timeout))
         except grpc.RpcError as error:
             raise self._failure(error) from None
 

@@ -20,7 +20,9 @@ DEBIAN_NAMES = {"pillow": "pil"}
 @pytest.mark.parametrize("debian", deb.RELEASES)
 def test_every_dependency_is_debians_or_carried(debian, architecture):
     depends = re.findall(r"(?m)^ python3-(\S+),$", (ROOT / "deploy/debian/control").read_text())
-    carried = dict(pin["requirement"].split("==") for pin in deb.Target(debian, architecture).carried("wheels"))
+    carried = dict(
+        pin["requirement"].split("==") for pin in deb.Target(debian, architecture).carried("wheels")
+    )
     python = f"3.{deb.RELEASES[debian].python_minor}"
     board = {"platform_machine": MACHINES[architecture], "python_version": python}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -48,7 +50,9 @@ def test_a_file_with_another_checksum_stops_the_build(pinned, tmp_path, monkeypa
     program("dh", "debhelper")
     copy = shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
     pins = copy / "debian/carried.toml"
-    pins.write_text(re.sub(rf"(?s)({pinned}.*?)[0-9a-f]{{64}}", rf"\g<1>{'0' * 64}", pins.read_text(), count=1))
+    pins.write_text(
+        re.sub(rf"(?s)({pinned}.*?)[0-9a-f]{{64}}", rf"\g<1>{'0' * 64}", pins.read_text(), count=1)
+    )
     monkeypatch.setattr(deb, "_DEPLOY", copy)
     monkeypatch.setattr(deb, "_DOWNLOADS", tmp_path / "downloads")
     with pytest.raises(click.ClickException, match=r"(?i)hash"):
