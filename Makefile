@@ -2,16 +2,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL_PACKAGES := sh .ci/debian-packages
 
-RUN_PACKAGES := python3-venv
-TEST_PACKAGES := git prometheus
+XNNPACK := $(if $(filter 13%,$(shell cat /etc/debian_version 2>/dev/null)),libxnnpack0.20241108,libxnnpack0)
+RUN_PACKAGES := python3-venv $(XNNPACK)
+RUN_INSTALL := --editable .
+TEST_PACKAGES := gcc git libc6-dev prometheus
+EMULATION_PACKAGES := cpio debian-archive-keyring e2fsprogs iproute2 mmdebstrap qemu-system-arm qemu-user-static
+DEB_PACKAGES := debhelper lintian systemd systemd-container
 
-# PyPI has no usable wheels of these for 32-bit ARM, so there they come from Debian.
+# PyPI has no usable wheels for 32-bit ARM, so there the libraries are Debian's. pip is not left to work
+# out the rest, as it takes a 32-bit system on a 64-bit kernel for arm64.
 ifeq ($(shell dpkg --print-architecture 2>/dev/null),armhf)
-RUN_PACKAGES += python3-aiohttp python3-flatbuffers python3-grpcio python3-numpy python3-pil python3-protobuf
+RUN_PACKAGES += $(addprefix python3-,aiohttp click flatbuffers grpcio numpy pil platformdirs prometheus-client protobuf rich)
+RUN_INSTALL += --no-deps tflite grpcio-health-checking==1.51.1 grpcio-reflection==1.51.1
 VENV_FLAGS := --system-site-packages
 endif
 
-.PHONY: run test lint bench protos system-packages clean
+.PHONY: run test test-armv7 test-board lint bench bench-armv7 deb protos system-packages clean
 
 ## Set up, serve mobilenet_v2, and classify a sample photo
 run: .venv/run.done
@@ -20,6 +26,14 @@ run: .venv/run.done
 ## Set up what the tests need, and run them; ARGS go to pytest
 test: .venv/dev.done system-packages
 	$(BIN)/python -m pytest $(ARGS)
+
+## The tests on an emulated Cortex-A9, with Debian 12's and 13's libraries; ARGS=--short is CI's form
+test-armv7: .venv/dev.done system-packages
+	$(BIN)/python -m emulation test $(ARGS)
+
+## The packages' whole life on emulated boards that run systemd; needs root
+test-board: .venv/dev.done system-packages
+	TEST_BOARD=1 $(BIN)/python -m pytest tests/deploy/test_package_installed.py $(ARGS)
 
 lint: .venv/dev.done
 	$(BIN)/ruff check
@@ -31,19 +45,27 @@ lint: .venv/dev.done
 bench: .venv/dev.done
 	$(BIN)/python -m benchmarks.serving $(ARGS)
 
+## Count ARM instructions against the stock TFLite wheel
+bench-armv7: .venv/dev.done system-packages
+	$(BIN)/python -m benchmarks.armv7 $(ARGS)
+
+## Build the Debian packages into dist/
+deb: .venv/dev.done system-packages
+	$(BIN)/python -m deploy.deb $(ARGS)
+
 ## After a change to protos/
 protos: .venv/dev.done
 	$(BIN)/python protos/compile.py
 
 system-packages:
-	$(INSTALL_PACKAGES) $(RUN_PACKAGES) $(TEST_PACKAGES)
+	$(INSTALL_PACKAGES) $(RUN_PACKAGES) $(TEST_PACKAGES) $(EMULATION_PACKAGES) $(DEB_PACKAGES)
 
 $(BIN)/pip:
 	$(INSTALL_PACKAGES) $(RUN_PACKAGES)
 	$(PYTHON) -m venv $(VENV_FLAGS) .venv
 
 .venv/run.done: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet $(RUN_INSTALL)
 	touch $@
 
 .venv/dev.done: pyproject.toml | $(BIN)/pip
