@@ -1,20 +1,24 @@
-"""The service edged.v1.Inference."""
+"""The service edged.v1.Inference. Each method answers one request, or one frame of a stream."""
+
+from collections.abc import Sequence
 
 from edged.api.rpc import Method
 from edged.api.status import model_status
+from edged.errors import InvalidArgumentError
+from edged.frames import Frame, Picture
 from edged.protos import v1
 from edged.serving.core import DEFAULT_TOP_K, Call, Core
 from edged.serving.tasks import check_image_count, check_tensor_count, find_port
 from edged.tensors import Tensor
+from edged.vision.geometry import Area, input_area
+
+_FORMATS = {number: name.lower() for name, number in v1.Image.Format.items()}
 
 
 async def classify(core: Core, call: Call, request: v1.ClassifyRequest) -> v1.ClassifyResponse:
     endpoint = call.model(request.model).endpoint(request.signature)
     call.schedule(request.priority)
-    check_image_count(len(request.images), core.settings.max_images)
-    tasks = call.tasks(
-        endpoint, [image.data for image in request.images], top_k=request.top_k or DEFAULT_TOP_K
-    )
+    tasks = call.tasks(endpoint, _pictures(core, request.images), top_k=request.top_k or DEFAULT_TOP_K)
     del request  # the tasks hold the pictures now, and one copy is enough for the wait
     answer = await call.run(endpoint, tasks)
     response = v1.ClassifyResponse(model=endpoint.name, version=endpoint.files.version)
@@ -25,6 +29,25 @@ async def classify(core: Core, call: Call, request: v1.ClassifyRequest) -> v1.Cl
     return response
 
 
+async def detect(core: Core, call: Call, request: v1.DetectRequest) -> v1.DetectResponse:
+    endpoint = call.model(request.model).endpoint(request.signature)
+    call.schedule(request.priority)
+    threshold = request.threshold if request.HasField("threshold") else None
+    tasks = call.tasks(
+        endpoint,
+        _pictures(core, request.images),
+        search=call.search(endpoint, threshold, request.max_detections, request.labels),
+    )
+    del request
+    answer = await call.run(endpoint, tasks)
+    response = v1.DetectResponse(model=endpoint.name, version=endpoint.files.version)
+    for detections, (width, height) in zip(answer.detections, answer.sizes, strict=True):
+        add = response.results.add(width=width, height=height).detections.add
+        for index, label, score, area in detections:
+            add(index=index, label=label, score=score, box=_box(area))
+    return response
+
+
 async def predict(core: Core, call: Call, request: v1.PredictRequest) -> v1.PredictResponse:
     model = call.model(request.model)
     call.schedule(request.priority)
@@ -32,14 +55,15 @@ async def predict(core: Core, call: Call, request: v1.PredictRequest) -> v1.Pred
     endpoint = model.endpoint(request.signature, {tensor.name for tensor in request.inputs})
     ports = endpoint.entry.outputs
     outputs = [find_port(ports, name, "output") for name in request.outputs] or range(len(ports))
-    tasks = call.tasks(
-        endpoint, [Tensor(t.name, t.dtype, tuple(t.shape), t.data) for t in request.inputs], outputs
-    )
+    tasks = call.tasks(endpoint, _inputs(core, request), outputs)
     del request
     answer = await call.run(endpoint, tasks)
     response = v1.PredictResponse(model=endpoint.name, version=endpoint.files.version)
     for tensor in answer.tensors:
         response.outputs.add(name=tensor.name, dtype=tensor.dtype, shape=tensor.shape, data=tensor.data)
+    if recipe := endpoint.source.recipe:
+        for size in answer.sizes:
+            response.images.add(width=size[0], height=size[1], input_area=_box(input_area(size, recipe)))
     return response
 
 
@@ -51,8 +75,31 @@ async def get_model(core: Core, call: Call, request: v1.GetModelRequest) -> v1.M
     return model_status(core, core.repository.resolve(request.model))
 
 
+def _inputs(core: Core, request: v1.PredictRequest) -> list[Picture] | list[Tensor]:
+    if not request.images:
+        return [Tensor(t.name, t.dtype, tuple(t.shape), t.data) for t in request.inputs]
+    if request.inputs:
+        raise InvalidArgumentError("the request holds both inputs and images; send one or the other")
+    return _pictures(core, request.images)
+
+
+def _pictures(core: Core, images: Sequence[v1.Image]) -> list[Picture]:
+    check_image_count(len(images), core.settings.max_images)
+    return [image.data if image.format == v1.Image.FILE else _frame(image) for image in images]
+
+
+def _frame(image: v1.Image) -> Frame:
+    name = _FORMATS.get(image.format, str(image.format))
+    return Frame(image.data, name, image.width, image.height, image.stride, image.full_range)
+
+
+def _box(area: Area) -> v1.Box:
+    return v1.Box(x_min=area[0], y_min=area[1], x_max=area[2], y_max=area[3])
+
+
 METHODS: dict[str, Method] = {
     "Classify": classify,
+    "Detect": detect,
     "Predict": predict,
     "ListModels": list_models,
     "GetModel": get_model,

@@ -25,7 +25,7 @@ def model_status(core: Core, name: str) -> v1.ModelStatus:
         state, reason = v1.ModelStatus.FAILED, failure
     else:
         state, reason = v1.ModelStatus.LOADING, "its worker is starting"
-    refusals = {"classify": endpoint.why_no_classes or endpoint.why_no_pictures, "predict": ""}
+    refusals = endpoint.refusals
     return v1.ModelStatus(
         name=name,
         version=endpoint.files.version,

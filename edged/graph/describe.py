@@ -1,10 +1,13 @@
 """Draws the facts from a .tflite file."""
 
+from contextlib import suppress
 from pathlib import Path
+
+from flatbuffers import flexbuffers
 
 from edged.errors import ModelError
 from edged.graph.edit import producers
-from edged.graph.facts import Entry, Facts, Port
+from edged.graph.facts import DETECTION, Detection, Entry, Facts, Port
 from edged.graph.form import Graph, Model, Op, Signature, Tensor
 from edged.graph.metadata import read_metadata
 from edged.graph.passes.batch import stack
@@ -51,7 +54,23 @@ def _entry(signature: Signature, model: Model) -> Entry:
         remembers="ASSIGN_VARIABLE" in kinds,
         is_uint8=can_reencode(graph),
         operators=tuple(sorted(kinds)),
+        detection=_detection(graph, made_by),
     )
+
+
+def _detection(graph: Graph, made_by: dict[Tensor, Op]) -> Detection | None:
+    """Converters order and name the outputs as they like, and scores and classes share a shape."""
+    origins = [_origin(tensor, made_by) for tensor in graph.outputs]
+    for op in graph.ops:
+        if op.kind == DETECTION and len(op.outputs) == 4 and set(op.outputs) <= set(origins):
+            options = flexbuffers.GetRoot(op.custom or b"").AsMap
+            is_regular = False
+            with suppress(KeyError):
+                is_regular = options["use_regular_nms"].AsBool
+            boxes, indices, scores, count = map(origins.index, op.outputs)
+            rows_per_box = 1 if is_regular else max(options["max_classes_per_detection"].AsInt, 1)
+            return Detection(boxes, indices, scores, count, options["num_classes"].AsInt, rows_per_box)
+    return None
 
 
 def _is_stackable(graph: Graph) -> bool:
@@ -62,12 +81,18 @@ def _is_stackable(graph: Graph) -> bool:
     return True
 
 
-def _port(name: str, tensor: Tensor, made_by: dict[Tensor, Op]) -> Port:
-    op = made_by.get(tensor)
+def _origin(tensor: Tensor, made_by: dict[Tensor, Op]) -> Tensor:
+    """The tensor that this one is a reshaped or converted copy of."""
     for _ in made_by:  # bounded, as a damaged graph may loop
+        op = made_by.get(tensor)
         if op is None or op.kind not in _KEEPS_VALUES or op.inputs[0] is None:
             break
-        op = made_by.get(op.inputs[0])
+        tensor = op.inputs[0]
+    return tensor
+
+
+def _port(name: str, tensor: Tensor, made_by: dict[Tensor, Op]) -> Port:
+    op = made_by.get(_origin(tensor, made_by))
     quantization = tensor.quantization
     return Port(
         name,

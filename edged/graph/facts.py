@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+DETECTION = "TFLite_Detection_PostProcess"
+
 
 @dataclass(frozen=True)
 class Port:
@@ -23,6 +25,18 @@ class Port:
 
 
 @dataclass(frozen=True)
+class Detection:
+    """Which of a model's outputs are those of its DETECTION operator, and what they hold."""
+
+    boxes: int
+    indices: int
+    scores: int
+    count: int
+    classes: int  # how many there are, without any background class
+    rows_per_box: int
+
+
+@dataclass(frozen=True)
 class Entry:
     """One way into a model: a signature, or the main graph of a model that has none."""
 
@@ -35,6 +49,7 @@ class Entry:
     is_uint8: bool = False  # it has uint8 weights that could be re-encoded as int8
     resized: bool = False  # free dimensions were given other sizes than the file declares
     operators: tuple[str, ...] = ()
+    detection: Detection | None = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edged.errors import EdgedError, InvalidArgumentError, ResourceExhaustedError, UnavailableError
+from edged.frames import Picture
 from edged.logs import repeated
 from edged.serving.board_metrics import BoardCollector
 from edged.serving.budget import Budget
@@ -22,6 +23,8 @@ from edged.serving.tasks import answer_bytes, join_rows, picture_tasks, tensor_t
 from edged.settings.daemon import Settings
 from edged.tensors import Tensor
 from edged.text import mebibytes
+from edged.vision.detector import Search
+from edged.vision.geometry import Area, Size
 
 DEFAULT_TOP_K = 5
 
@@ -30,6 +33,8 @@ DEFAULT_TOP_K = 5
 class Answer:
     tensors: list[Tensor]
     classes: list[list[tuple[int, str, float]]]  # index, label and probability, for each row
+    detections: list[list[tuple[int, str, float, Area]]]  # index, label, score and pixels, for each picture
+    sizes: list[Size]  # of each upright picture, unless only classes were asked for
 
 
 class Call:
@@ -71,22 +76,31 @@ class Call:
             raise UnavailableError("the daemon is shutting down")
         return self._core.repository.find(self._model, version)
 
+    def search(
+        self, endpoint: Endpoint, threshold: float | None = None, limit: int = 0, labels: Sequence[str] = ()
+    ) -> Search:
+        """Which of a detector's boxes `tasks` is to ask for."""
+        if isinstance(endpoint.detector, str):
+            raise endpoint.refusal("detect", endpoint.detector)
+        return endpoint.detector.search(threshold, limit, labels)
+
     def tasks(
         self,
         endpoint: Endpoint,
-        inputs: list[bytes] | list[Tensor],
+        inputs: Sequence[Picture] | Sequence[Tensor],
         outputs: Sequence[int] = (),
         top_k: int = 0,
+        search: Search | None = None,
     ) -> list[Task]:
-        """For picture files or tensors: these whole outputs, and so many of the best classes."""
+        """For pictures or tensors: these whole outputs, so many of the best classes, and these boxes."""
         if not endpoint.passed:
             raise endpoint.refusal("run this signature", why_not(endpoint.verdicts))
         if top_k:
             if endpoint.classifier is None:
                 raise endpoint.refusal("classify", endpoint.why_no_classes)
             top_k = min(top_k, endpoint.classifier.scoring.classes)
-        if files := [each for each in inputs if isinstance(each, bytes)]:
-            return picture_tasks(endpoint, files, tuple(outputs), top_k)
+        if pictures := [each for each in inputs if not isinstance(each, Tensor)]:
+            return picture_tasks(endpoint, pictures, tuple(outputs), top_k, search)
         return tensor_tasks(
             endpoint, [each for each in inputs if isinstance(each, Tensor)], tuple(outputs), top_k
         )
@@ -105,7 +119,10 @@ class Call:
             if classifier
             else []
         )
-        return Answer(join_rows(rows), classes)
+        detections = []
+        if tasks[0].search and not isinstance(detector := endpoint.detector, str):
+            detections = [[(i, detector.label(i), score, box) for i, score, box in row.boxes] for row in rows]
+        return Answer(join_rows(rows), classes, detections, [row.size for row in rows if row.size])
 
 
 class Core:

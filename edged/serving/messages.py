@@ -2,13 +2,17 @@
 
 import pickle
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from edged.engines.contract import CPU
 from edged.errors import EdgedError
+from edged.frames import Frame
 from edged.graph.facts import Entry
 from edged.tensors import Tensor
 from edged.vision.classes import Scoring
+from edged.vision.detector import Search
+from edged.vision.geometry import Area, Size
 from edged.vision.recipe import Recipe
 
 # A frame is the sizes of its pickle and of its attachments, then those themselves.
@@ -152,16 +156,18 @@ class Unload:
 class Task:
     """One picture, or some rows of tensors."""
 
-    payloads: tuple[bytes, ...]  # the picture file, or the data of each input
+    payloads: tuple[bytes, ...]  # the picture, or the data of each input
     shapes: tuple[tuple[int, ...], ...] | None  # of each input, for one row; None for a picture
     rows: int
     outputs: tuple[int, ...]  # the outputs wanted whole
     top_k: int  # how many classes are wanted
+    search: Search | None = None  # which boxes are wanted
+    frame: Frame | None = None  # where the payload is a raw frame: all of it but its data
 
     def __reduce__(self) -> tuple[object, ...]:
         """Attach the payloads, so that the socket makes the only copy."""
         attached = tuple(map(pickle.PickleBuffer, self.payloads))
-        return Task, (attached, self.shapes, self.rows, self.outputs, self.top_k)
+        return Task, (attached, self.shapes, self.rows, self.outputs, self.top_k, self.search, self.frame)
 
 
 @dataclass(frozen=True)
@@ -183,6 +189,8 @@ class Busy:
 class Row:
     tensors: list[Tensor]
     classes: list[tuple[int, float]]
+    boxes: Sequence[tuple[int, float, Area]] = ()
+    size: Size | None = None  # of the upright picture, unless only classes are wanted
 
 
 @dataclass(frozen=True)

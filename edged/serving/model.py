@@ -15,6 +15,8 @@ from edged.settings.model import ModelSettings
 from edged.tensors import STRING
 from edged.text import listed, quoted
 from edged.vision.classes import Classifier
+from edged.vision.detector import Detector, find_detector
+from edged.vision.labels import Labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,7 @@ class Endpoint:
     classifier: Classifier | None
     why_no_pictures: str
     why_no_classes: str
+    labels: Labels = ()
     standings: Standings = field(default_factory=Standings)
 
     @property
@@ -57,6 +60,24 @@ class Endpoint:
             p.dtype != STRING for p in entry.inputs
         )
         return one_row and (entry.stackable or not any(0 in port.free for port in entry.inputs))
+
+    @cached_property
+    def detector(self) -> Detector | str:
+        """Or why it is none."""
+        try:
+            return find_detector(self.entry, self.labels)
+        except ModelError as error:
+            return str(error)
+
+    @property
+    def refusals(self) -> dict[str, str]:
+        """For each task, why it cannot be done; empty where it can."""
+        why_no_boxes = self.detector if isinstance(self.detector, str) else ""
+        return {
+            "classify": self.why_no_classes or self.why_no_pictures,
+            "detect": why_no_boxes or self.why_no_pictures,
+            "predict": "",
+        }
 
     def open_shape(self, port: Port) -> list[int]:
         """The port's shape, with -1 where any size goes."""

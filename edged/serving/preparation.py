@@ -62,4 +62,5 @@ async def _endpoint(
         classifier,
         why_no_pictures,
         why_no_classes,
+        reading.labels,
     )

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from edged.errors import InvalidArgumentError, ResourceExhaustedError
+from edged.frames import Frame, Picture
 from edged.graph.facts import Port
 from edged.serving.messages import Row, Task
 from edged.serving.model import Endpoint
 from edged.tensors import ITEM_SIZES, STRING, Tensor, split_strings
 from edged.text import listed, quoted
+from edged.vision.detector import Search
 
 MAX_ROWS = 65_536
 _MAX_TENSORS = 1024
@@ -42,15 +45,26 @@ def check_tensor_count(count: int) -> None:
 
 
 def picture_tasks(
-    endpoint: Endpoint, files: Sequence[bytes], outputs: tuple[int, ...], top_k: int
+    endpoint: Endpoint,
+    pictures: Sequence[Picture],
+    outputs: tuple[int, ...],
+    top_k: int,
+    search: Search | None,
 ) -> list[Task]:
     if endpoint.source.recipe is None:
         raise endpoint.refusal("take pictures", endpoint.why_no_pictures)
-    if len(files) > 1 and any(endpoint.entry.outputs[index].shape[:1] != (1,) for index in outputs):
+    if len(pictures) > 1 and any(endpoint.entry.outputs[index].shape[:1] != (1,) for index in outputs):
         raise InvalidArgumentError(
             "the model's outputs have no axis to join pictures along; send one at a time"
         )
-    return [Task((file,), None, 1, outputs, top_k) for file in files]
+    tasks = []
+    for picture in pictures:
+        if isinstance(picture, Frame):
+            picture.check()
+            tasks.append(Task((picture.data,), None, 1, outputs, top_k, search, replace(picture, data=b"")))
+        else:
+            tasks.append(Task((picture,), None, 1, outputs, top_k, search))
+    return tasks
 
 
 def tensor_tasks(
@@ -115,6 +129,8 @@ def answer_bytes(endpoint: Endpoint, tasks: Sequence[Task]) -> int:
     """About how large the answer will be."""
     ports = [endpoint.entry.outputs[index] for index in tasks[0].outputs]
     each = sum(port.size * ITEM_SIZES.get(port.dtype, 1) for port in ports) + 100 * tasks[0].top_k
+    if tasks[0].search and (detection := endpoint.entry.detection):
+        each += 100 * endpoint.entry.outputs[detection.scores].size
     return each * sum(task.rows for task in tasks)
 
 

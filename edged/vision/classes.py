@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from edged.errors import ModelError
-from edged.graph.facts import Entry, Port
+from edged.graph.facts import DETECTION, Entry, Port
 from edged.settings.model import ModelSettings
 from edged.text import listed, quoted
-from edged.vision.labels import Labels, align
+from edged.vision.labels import Labels, align, label_of
 from edged.vision.recipe import BYTE_LOW
 
 _SQUASHING = ("SOFTMAX", "LOGISTIC")
-_NOT_SCORES = ("L2_NORMALIZATION", "ARG_MAX", "ARG_MIN", "TFLite_Detection_PostProcess")
+_NOT_SCORES = ("L2_NORMALIZATION", "ARG_MAX", "ARG_MIN", DETECTION)
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Classifier:
     labels: Labels
 
     def label(self, index: int) -> str:
-        return self.labels[index] if index < len(self.labels) else ""
+        return label_of(self.labels, index)
 
 
 def find_classifier(
@@ -62,6 +62,8 @@ def _choose(entry: Entry, settings: ModelSettings, toml: str) -> int:
             return candidates[0]
     if vectors:
         raise ModelError(f'several of its outputs ({names}) could be scores; add output = "NAME" to {toml}')
+    if entry.detection:
+        raise ModelError("it is a detector; use Detect")
     shapes = ", ".join(str(list(port.shape)) for port in outputs.values())
     raise ModelError(f"its outputs ({shapes}) are not one score for each class; use Predict")
 

@@ -20,6 +20,7 @@ from PIL import (
 )
 
 from edged.errors import EdgedError, InvalidArgumentError, ResourceExhaustedError
+from edged.vision.geometry import Size, bars, fit
 from edged.vision.recipe import Recipe
 
 # Only these decoders ever see a client's bytes.
@@ -46,6 +47,8 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_ORIGINAL_SIZE = "original_size"
+_MAX_SIDE = 65_535  # as for a JPEG; Pillow keeps tables for each row and column
 
 Reserve = Callable[[int], AbstractContextManager[object]]
 
@@ -56,10 +59,7 @@ def decode(
     """The picture in mode RGB or L. `reserve` is entered with the bytes that decoding will take."""
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-            if image.width * image.height > max_pixels:
-                raise ResourceExhaustedError(
-                    f"the picture has {image.width:,} × {image.height:,} pixels; max_pixels is {max_pixels:,}"
-                )
+            check_size(image.size, max_pixels)
             return _shrink(image, recipe, reserve)
     except UnidentifiedImageError as error:
         found = f"{len(data):,} bytes that start with {data[:12]!r}" if data else "no bytes"
@@ -70,31 +70,41 @@ def decode(
         raise InvalidArgumentError(f"the picture is damaged or cut short: {error}") from error
 
 
+def check_size(size: Size, max_pixels: float) -> None:
+    if size[0] * size[1] > max_pixels or max(size) > _MAX_SIDE:
+        limit = (
+            f"a side may have {_MAX_SIDE:,}"
+            if size[0] * size[1] <= max_pixels
+            else f"max_pixels is {max_pixels:,}"
+        )
+        raise ResourceExhaustedError(f"the picture has {size[0]:,} × {size[1]:,} pixels; {limit}")
+
+
 def _shrink(image: Image.Image, recipe: Recipe, reserve: Reserve) -> Image.Image:
-    mode = "L" if recipe.color == "grey" else "RGB"
-    stored_pixels = image.width * image.height
+    stored = image.size
     extent: tuple[float, float] = image.size
     if isinstance(image, JpegImagePlugin.JpegImageFile):
         # A JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work.
         orientation = _orientation(image)
-        size, (left, top, right, bottom) = _geometry(extent, recipe, orientation)
+        size, (left, top, right, bottom) = fit(extent, recipe, orientation in _SIDEWAYS)
         needed = (
             math.ceil(size[0] * image.width / (right - left)),
             math.ceil(size[1] * image.height / (bottom - top)),
         )
-        if drafted := image.draft(mode, needed):
+        if drafted := image.draft(_mode(recipe), needed):
             extent = drafted[1][2:]
-    with reserve(_footprint(image, stored_pixels)):
+    with reserve(_footprint(image, stored[0] * stored[1])):
         image.load()
         if not isinstance(image, JpegImagePlugin.JpegImageFile):
             # Only now is all known: a PNG's EXIF may follow its pixels, and a TIFF turns itself as it loads.
-            orientation, extent = (1 if image.format == "TIFF" else _orientation(image)), image.size
-        size, box = _geometry(extent, recipe, orientation)
+            orientation = 1 if image.format == "TIFF" else _orientation(image)
+            stored = extent = image.size
+        size, box = fit(extent, recipe, orientation in _SIDEWAYS)
         small = _resizable(image).resize(size, Image.Resampling.BILINEAR, box)
         image.close()
     if orientation in _TURNS:
         small = small.transpose(_TURNS[orientation])
-    return _frame(small, mode, (recipe.width, recipe.height))
+    return finish(small, recipe, stored[::-1] if orientation in _SIDEWAYS else stored)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -102,22 +112,6 @@ def _orientation(image: Image.Image) -> int:
         return image.getexif().get(_ORIENTATION_TAG, 1)  # type: ignore[no-any-return]
     except (SyntaxError, ValueError, struct.error):  # damaged EXIF does not spoil the pixels
         return 1
-
-
-def _geometry(
-    extent: tuple[float, float], recipe: Recipe, orientation: int
-) -> tuple[tuple[int, int], tuple[float, float, float, float]]:
-    """The size to resize to, and the part of the picture to take, both before it is turned upright."""
-    width, height = extent
-    size = (recipe.height, recipe.width) if orientation in _SIDEWAYS else (recipe.width, recipe.height)
-    if recipe.resize == "crop":
-        scale = recipe.crop * min(width / size[0], height / size[1])
-        left, top = max(width - scale * size[0], 0) / 2, max(height - scale * size[1], 0) / 2
-        return size, (left, top, width - left, height - top)
-    if recipe.resize == "letterbox":
-        scale = min(size[0] / width, size[1] / height)
-        size = (max(round(width * scale), 1), max(round(height * scale), 1))
-    return size, (0, 0, width, height)
 
 
 def _footprint(image: Image.Image, stored_pixels: int) -> int:
@@ -141,14 +135,25 @@ def _resizable(image: Image.Image) -> Image.Image:
     return image if image.mode in ("RGB", "L", "RGBA", "LA") else image.convert("RGB")
 
 
-def _frame(image: Image.Image, mode: str, size: tuple[int, int]) -> Image.Image:
-    """The picture over white where it is transparent, and between black bars where it is too small."""
+def finish(image: Image.Image, recipe: Recipe, original: Size) -> Image.Image:
+    """The resized picture over white where it is transparent and between black bars where it is too small."""
+    mode, size = _mode(recipe), (recipe.width, recipe.height)
     if image.mode in ("RGBA", "LA"):
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != mode:
         image = image.convert(mode)
-    if image.size == size:
-        return image
-    frame = Image.new(mode, size)
-    frame.paste(image, ((size[0] - image.width) // 2, (size[1] - image.height) // 2))
-    return frame
+    if image.size != size:
+        small, image = image, Image.new(mode, size)
+        image.paste(small, bars(small.size, recipe))
+    image.info = {_ORIGINAL_SIZE: original}
+    return image
+
+
+def original_size(decoded: Image.Image) -> Size:
+    """Of the upright picture that this one was made from."""
+    size: Size = decoded.info[_ORIGINAL_SIZE]
+    return size
+
+
+def _mode(recipe: Recipe) -> str:
+    return "L" if recipe.color == "grey" else "RGB"

@@ -36,6 +36,10 @@ def _by_index(lines: list[str]) -> dict[int, str] | None:
     return labels if is_index and not is_unit else None
 
 
+def label_of(labels: Labels, index: int) -> str:
+    return labels[index] if 0 <= index < len(labels) else ""
+
+
 def align(labels: Labels, classes: int) -> Labels:
     """One label for each class. Only a background class may explain a difference in number."""
     if len(labels) == classes or not labels:

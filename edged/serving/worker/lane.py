@@ -14,6 +14,8 @@ from edged.serving.worker.loading import load_runner
 from edged.serving.worker.pictures import Decoder, Send
 from edged.serving.worker.samples import sample, stacked
 from edged.tensors import Tensor
+from edged.vision.boxes import find_boxes, without_spare_rows
+from edged.vision.decode import original_size
 from edged.vision.pixels import PixelWriter
 from edged.vision.rank import top_classes
 
@@ -51,7 +53,7 @@ class Slot:
         pictures: list[tuple[int, Input]] = []
         if numbers := [number for number, task in enumerate(tasks) if task.shapes is None]:
             assert self._recipe is not None
-            decoded = decoder.decode([tasks[number].payloads[0] for number in numbers], self._recipe, send)
+            decoded = decoder.decode([tasks[number] for number in numbers], self._recipe, send)
             for number, (picture, seconds) in zip(numbers, decoded, strict=True):
                 decode_seconds[number] = seconds
                 if isinstance(picture, EdgedError):
@@ -104,11 +106,13 @@ class Slot:
         seconds = time.perf_counter() - start
         if size > 1:
             outputs = [output.reshape(size, -1, *output.shape[1:]) for output in outputs]
-        for position, (number, _) in enumerate(rows):
+        for position, (number, row) in enumerate(rows):
             if isinstance(result := results[number], list):
                 try:
                     result.append(
-                        self._read(tasks[number], [o[position] for o in outputs] if size > 1 else outputs)
+                        self._read(
+                            tasks[number], row, [o[position] for o in outputs] if size > 1 else outputs
+                        )
                     )
                 except EdgedError as error:
                     results[number] = type(error)(str(error))
@@ -147,7 +151,8 @@ class Slot:
                 for values, target in zip(column, runner.input(index).reshape(size, -1), strict=False):
                     target[...] = values.reshape(-1)
 
-    def _read(self, task: Task, outputs: list[Array]) -> Row:
+    def _read(self, task: Task, row: Input, outputs: list[Array]) -> Row:
+        outputs = without_spare_rows(outputs, self._entry)
         # A tensor can hold anything, but no picture makes a sound model give NaN; one value shows it.
         if task.shapes is None and any(
             output.size and output.item(0) != output.item(0) for output in outputs
@@ -155,6 +160,10 @@ class Slot:
             raise EngineError(f"{self._load.placement.title} gave NaN for this picture")
         scoring = self._load.scoring
         classes = top_classes(outputs[scoring.output], scoring, task.top_k) if scoring and task.top_k else []
-        return Row(
-            [Tensor.of(outputs[index], self._entry.outputs[index].name) for index in task.outputs], classes
-        )
+        tensors = [Tensor.of(outputs[index], self._entry.outputs[index].name) for index in task.outputs]
+        if isinstance(row, list) or not (task.search or tensors):
+            return Row(tensors, classes)
+        assert self._recipe is not None
+        size = original_size(row)
+        boxes = find_boxes(outputs, self._entry, task.search, size, self._recipe) if task.search else []
+        return Row(tensors, classes, boxes, size)

@@ -6,15 +6,17 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from PIL.Image import Image
 
 from edged.board.process import release_memory
 from edged.errors import EdgedError, ResourceExhaustedError
-from edged.serving.messages import Busy, Limits
+from edged.serving.messages import Busy, Limits, Task
 from edged.text import mebibytes
 from edged.vision.decode import decode
+from edged.vision.raw import shrink_frame
 from edged.vision.recipe import Recipe
 
 _LARGE = 4 << 20  # bytes: above this, a decode may take long enough on a board to look like a hang
@@ -37,22 +39,26 @@ class Decoder:
             self._threads = ThreadPoolExecutor(limits.decode_threads)
 
     def decode(
-        self, files: Sequence[bytes], recipe: Recipe, send: Send
+        self, tasks: Sequence[Task], recipe: Recipe, send: Send
     ) -> list[tuple[Image | EdgedError, float]]:
         """Each picture, or what is wrong with it, with its share of the seconds taken."""
         one = partial(self._decode, recipe=recipe, send=send)
-        if self._threads is None or len(files) == 1:
-            return list(map(one, files))
+        if self._threads is None or len(tasks) == 1:
+            return list(map(one, tasks))
         start = time.perf_counter()
-        decoded = list(self._threads.map(one, files))
+        decoded = list(self._threads.map(one, tasks))
         share = (time.perf_counter() - start) / sum(seconds for _, seconds in decoded)
         return [(picture, seconds * share) for picture, seconds in decoded]
 
-    def _decode(self, file: bytes, recipe: Recipe, send: Send) -> tuple[Image | EdgedError, float]:
+    def _decode(self, task: Task, recipe: Recipe, send: Send) -> tuple[Image | EdgedError, float]:
         start = time.perf_counter()
         picture: Image | EdgedError
+        (data,), max_pixels, reserve = task.payloads, self._limits.max_pixels, partial(self._reserve, send)
         try:
-            picture = decode(file, recipe, self._limits.max_pixels, partial(self._reserve, send))
+            if task.frame:
+                picture = shrink_frame(replace(task.frame, data=data), recipe, max_pixels, reserve)
+            else:
+                picture = decode(data, recipe, max_pixels, reserve)
         except EdgedError as error:
             picture = type(error)(str(error))  # without the traceback, which holds the pixels
         except MemoryError:

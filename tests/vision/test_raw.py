@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from edged.errors import InvalidArgumentError, ResourceExhaustedError
+from edged.frames import PIXEL_BYTES, Frame
+from edged.vision import SAMPLE
+from edged.vision.decode import decode, original_size
+from edged.vision.raw import shrink_frame
+from tests.vision.detectors import encoded
+from tests.vision.support import port, raw_frame, recipe
+
+PHOTO = Image.open(SAMPLE).resize((322, 202))
+
+
+def sized(channels=3, **keys):
+    return recipe(port((1, 40, 48, channels)), normalize="raw", **keys)
+
+
+@pytest.mark.parametrize("resize", ["stretch", "letterbox", "crop"])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("kind", PIXEL_BYTES)
+def test_a_padded_frame_is_read_as_the_file_would_be(kind, channels, resize):
+    how = sized(channels, resize=resize)
+    found = shrink_frame(raw_frame(PHOTO, kind, padding=13), how)
+    expected = decode(encoded(PHOTO.convert("L") if kind == "grey" else PHOTO, "PPM"), how)
+    assert (found.mode, original_size(found)) == (expected.mode, PHOTO.size)
+    assert np.abs(np.asarray(found, int) - np.asarray(expected, int)).mean() < 3
+
+
+@pytest.mark.parametrize("full_range", [False, True])
+@pytest.mark.parametrize("kind", ["nv12", "yuyv"])
+@pytest.mark.parametrize("colour", [(0, 0, 0), (255, 255, 255), (255, 0, 0), (0, 255, 0), (30, 60, 220)])
+def test_colours_come_back_over_their_whole_range(colour, kind, full_range):
+    frame = raw_frame(Image.new("RGB", (2, 2), colour), kind, full_range=full_range)
+    assert shrink_frame(frame, sized()).getpixel((5, 5)) == pytest.approx(colour, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"width": 0}, "give its width"),
+        ({"width": 7}, "even sides"),
+        ({"height": 3}, "even sides"),
+        ({"stride": 4}, "stride is 4; a row .* takes 8"),
+        ({"stride": 16}, "got 48 bytes; .* takes 96"),
+        ({"format": "grey"}, "got 48 bytes; .* takes 32"),
+        ({"format": "i420"}, "expected one of 'rgb'"),
+    ],
+)
+def test_a_frame_that_does_not_add_up_is_refused(change, message):
+    with pytest.raises(InvalidArgumentError, match=message):
+        replace(Frame(bytes(48), "nv12", 8, 4), **change).check()
+
+
+def test_max_pixels_holds_for_frames():
+    with pytest.raises(ResourceExhaustedError, match="max_pixels is 31"):
+        shrink_frame(Frame(bytes(32), "grey", 8, 4), sized(), 31)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"), [("bgr", (4, 8, 3)), ("grey", (4, 8)), ("nv12", (6, 8)), ("yuyv", (4, 8, 2))]
+)
+def test_arrays_as_opencv_shapes_them(kind, shape):
+    frame = Frame.of(np.zeros(shape, np.uint8), kind)
+    frame.check()
+    assert (frame.width, frame.height) == (8, 4)
