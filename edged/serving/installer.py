@@ -55,15 +55,13 @@ class Installer:
             if before and before.digest != snapshot.digest and snapshot.ends_in_zeros:
                 raise ModelError(f"the file ends in zeros, as if half copied. {_ON_PURPOSE}")
             model = await self._prepare(reading)
-            default = model.default
-            kept = Kept(
-                *identity, not (default.why_no_classes or default.why_no_pictures), bool(reading.labels)
-            )
+            task = "detect" if model.default.entry.detection else "classify"
+            cause = model.default.refusals[task]
+            kept = Kept(*identity, not cause, bool(reading.labels))
             if before and before.has_labels and not kept.has_labels:
                 raise ModelError(f"it has no labels, and the version before had. {_ON_PURPOSE}")
             if before and before.classifies and not kept.classifies:
-                cause = default.why_no_classes or default.why_no_pictures
-                raise ModelError(f"unlike the version before, it cannot classify: {cause}. {_ON_PURPOSE}")
+                raise ModelError(f"unlike the version before, it cannot {task}: {cause}. {_ON_PURPOSE}")
             if old:
                 await self._warm_beside(model, old)
         except BaseException:
