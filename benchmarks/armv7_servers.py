@@ -42,7 +42,8 @@ class _Running:
     channel: grpc.Channel
 
     def classify(self, request: bytes) -> Classes:
-        return self.server.classes(self.channel.unary_unary(self.server.method)(request, timeout=_PATIENCE))
+        method: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self.channel.unary_unary(self.server.method)
+        return self.server.classes(method(request, timeout=_PATIENCE))
 
     def await_answer(self, request: bytes) -> None:
         give_up = time.monotonic() + _PATIENCE

@@ -2,6 +2,8 @@
 
 import sys
 from importlib.abc import MetaPathFinder
+from itertools import pairwise
+from typing import Any
 
 import pytest
 
@@ -17,6 +19,12 @@ class _SkipOnImport(MetaPathFinder):
             pytest.skip(f"needs {name}, which runs only on the host", allow_module_level=True)
 
 
+def _skip_tflite_daemons(event: str, details: tuple[Any, ...]) -> None:
+    if event == "subprocess.Popen" and ("--engine", "tflite") in pairwise(details[1]):
+        pytest.skip("needs the tflite engine, which runs only on the host")
+
+
 def pytest_configure() -> None:
+    sys.addaudithook(_skip_tflite_daemons)
     sys.meta_path.insert(0, _SkipOnImport())
     mend_grpc_clock()  # for tests that open channels of their own

@@ -14,7 +14,9 @@ _PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider", "--timeout=1800")
 _SHORT_ON_BOARD = ("tests/board", "tests/engines/test_cpu.py")
 _ALL_ON_BOARD = (
     "tests",
+    "--ignore=tests/deploy",  # this and the next start emulators themselves
     "--ignore=tests/emulated",
+    "--ignore=tests/zoo/test_networks.py",  # builds every network, only to run it on LiteRT
 )
 _SHORT_FROM_HOST = ("tests/emulated/test_roots.py",)
 _ALL_FROM_HOST = ("tests/emulated",)
