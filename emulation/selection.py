@@ -25,6 +25,7 @@ def _skip_tflite_daemons(event: str, details: tuple[Any, ...]) -> None:
 
 
 def pytest_configure() -> None:
+    # For tests that open channels of their own; and first, as importing grpc looks for grpc_tools.
+    mend_grpc_clock()
     sys.addaudithook(_skip_tflite_daemons)
     sys.meta_path.insert(0, _SkipOnImport())
-    mend_grpc_clock()  # for tests that open channels of their own
