@@ -11,6 +11,8 @@ from emulation.host import CHECKOUT
 
 _PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider", "--timeout=1800")
 
+# qemu-user reports the host's memory modulo 4 GiB.
+_NOT_UNDER_QEMU = "--deselect=tests/board/test_resources.py::test_this_machine"
 _SHORT_ON_BOARD = ("tests/board", "tests/engines/test_cpu.py")
 _ALL_ON_BOARD = (
     "tests",
@@ -35,7 +37,7 @@ def run_tests(debians: Sequence[int], short: bool) -> bool:
 def _stages(debians: Sequence[int], short: bool) -> Iterator[tuple[str, int]]:
     for debian in debians:
         tests = _SHORT_ON_BOARD if short else _ALL_ON_BOARD
-        command = ["python3", *_PYTEST, "-p", "emulation.selection", *tests]
+        command = ["python3", *_PYTEST, "-p", "emulation.selection", _NOT_UNDER_QEMU, *tests]
         yield f"on Debian {debian} armhf", user.run(roots.root(debian), command).returncode
     command = [sys.executable, *_PYTEST, *(_SHORT_FROM_HOST if short else _ALL_FROM_HOST)]
     variables = os.environ | {"TEST_ARMV7": ",".join(map(str, debians))}
