@@ -12,6 +12,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
+from edged.api.access import Access, check_exposure
+from edged.api.tls import load_tls
 from edged.board.process import release_memory, tame_malloc
 from edged.engines.registry import check_names
 from edged.errors import ModelError, SettingsError
@@ -36,12 +38,9 @@ _ARRIVAL_SECONDS = 0.1
 def check(settings: Settings) -> None:
     """What can be refused before anything starts."""
     check_names((*settings.engines, *settings.engine_options))
-    for flag, address in (("grpc", settings.grpc), ("http", settings.http)):
-        if not address.is_loopback and not settings.insecure:
-            raise SettingsError(
-                f"{flag} would listen on {address}, where anyone who reaches this machine could use "
-                "it without credentials; listen on 127.0.0.1, or pass --insecure"
-            )
+    check_exposure(settings)
+    Access.of(settings)
+    load_tls(settings)
 
 
 async def serve(
@@ -55,7 +54,8 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     budget = Budget.of(settings)
     async with AsyncExitStack() as stack:
-        listener = stack.enter_context(_listen(settings.http))
+        listener = stack.enter_context(_listen(settings.http, "http"))
+        for_metrics = settings.metrics and stack.enter_context(_listen(settings.metrics, "metrics"))
         # Children first, and the slow imports on a thread meanwhile: together they halve a restart.
         pool = Pool(settings, budget)
         stack.push_async_callback(pool.stop)
@@ -66,20 +66,28 @@ async def serve(
         stack.push_async_callback(_cancel, loading)
 
         await asyncio.to_thread(importlib.import_module, "edged.api.grpc_server")
+        from edged.api.connections import limit_connections
+        from edged.api.gate import Gate
         from edged.api.grpc_server import start_grpc
         from edged.serving.core import Core
         from edged.serving.service import reporting
 
         core = Core(settings, budget, pool, loader)
-        server, address = await start_grpc(core)
+        gate = Gate.of(core, Access.of(settings), load_tls(settings))
+        server, address, path = await start_grpc(core, gate)
         stack.push_async_callback(server.stop, 1.0)  # time to send the last answers
+        limiting = asyncio.create_task(limit_connections(address.port, path, settings.max_connections))
+        stack.push_async_callback(_cancel, limiting)
 
         await asyncio.to_thread(importlib.import_module, "edged.api.http")
-        from edged.api.http import start_http
+        from edged.api.http import serving_http
 
-        stack.push_async_callback((await start_http(core, listener)).cleanup)
+        await stack.enter_async_context(serving_http(core, gate, listener))
+        if for_metrics:
+            await stack.enter_async_context(serving_http(core, gate, for_metrics, is_for_metrics=True))
+            log.info("metrics are open to anyone on %s", Address(*for_metrics.getsockname()[:2]))
         http = replace(settings.http, port=listener.getsockname()[1])
-        log.info("listening: gRPC on %s, HTTP on %s", address, http)
+        log.info("listening: gRPC on %s, HTTP on %s%s", address, http, f", socket {path}" if path else "")
 
         stack.enter_context(reporting(core))  # only now, as READY also means that it listens
         stopping = asyncio.create_task(stop.wait())
@@ -99,13 +107,13 @@ async def serve(
             log.warning("%d requests were cut off, as drain_seconds ran out", core.calls)
 
 
-def _listen(address: Address) -> socket.socket:
+def _listen(address: Address, flag: str) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         return socket.create_server((address.host, address.port), family=family)
     except OSError as error:
         raise SettingsError(
-            f"cannot listen on {address}: {error.strerror}; choose another with --http"
+            f"cannot listen on {address}: {error.strerror}; choose another with --{flag}"
         ) from error
 
 

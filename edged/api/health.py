@@ -1,45 +1,81 @@
 """gRPC's standard health service, for the daemon as a whole, each service, and each model by its name."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
 from typing import Any
 
 import grpc
-from grpc_health.v1.health_pb2 import HealthCheckResponse
-from grpc_health.v1.health_pb2_grpc import HealthServicer
+from grpc_health.v1 import health_pb2
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
+from edged.api.access import UnauthenticatedError
+from edged.api.gate import Gate
+from edged.api.rpc import Context, authorize, receive, set_status
+from edged.errors import EdgedError, NotFoundError, ResourceExhaustedError
 from edged.serving.core import Core
 
 
-class Health(HealthServicer):  # type: ignore[misc]
+class Health:
     """Answers from the daemon's state at that moment, so there is no second copy to go stale."""
 
-    def __init__(self, core: Core, services: Collection[str]) -> None:
-        self._core, self._services = core, services
+    def __init__(self, core: Core, gate: Gate, services: list[str]) -> None:
+        self._core, self._gate, self._services = core, gate, services
         self._changed = asyncio.Event()
+        self._watches = 0
         core.pool.watchers.append(self._wake)
 
-    async def Check(self, request: Any, context: "grpc.aio.ServicerContext[Any, Any]") -> Any:
-        status = self._status(request.service)
-        if status == HealthCheckResponse.SERVICE_UNKNOWN:
-            await context.abort(grpc.StatusCode.NOT_FOUND, "there is no such service or model")
-        return HealthCheckResponse(status=status)
+    def handler(self) -> grpc.GenericRpcHandler:
+        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "Check": grpc.stream_unary_rpc_method_handler(self._check),
+            "Watch": grpc.stream_stream_rpc_method_handler(self._watch),
+        }
+        if hasattr(health_pb2, "HealthListResponse"):  # in the newer releases
+            methods["List"] = grpc.stream_unary_rpc_method_handler(self._list)
+        return grpc.method_handlers_generic_handler("grpc.health.v1.Health", methods)
 
-    async def Watch(self, request: Any, context: object) -> AsyncIterator[Any]:
-        last = None
-        while True:
-            changed = self._changed
-            if (status := self._status(request.service)) != last:
-                yield HealthCheckResponse(status=(last := status))
-            await changed.wait()
+    async def _check(self, _: object, context: Context) -> Any:
+        try:
+            status = self._status(await self._name(context))
+            if status == HealthCheckResponse.SERVICE_UNKNOWN:
+                raise NotFoundError("there is no such service or model")
+        except EdgedError as error:
+            set_status(context, error)
+            return b""
+        return HealthCheckResponse(status=status).SerializeToString()
 
-    async def List(self, request: Any, context: object) -> Any:
-        from grpc_health.v1.health_pb2 import HealthListResponse  # in the releases that have this method
+    async def _watch(self, _: object, context: Context) -> None:
+        self._watches += 1
+        try:
+            if self._watches > (limit := 2 * self._core.settings.max_connections):
+                raise ResourceExhaustedError(f"{limit} callers are already watching this daemon's health")
+            name, last = await self._name(context), None
+            while True:
+                changed = self._changed
+                if (status := self._status(name)) != last:
+                    await context.write(HealthCheckResponse(status=(last := status)).SerializeToString())
+                await changed.wait()
+        except EdgedError as error:
+            set_status(context, error)
+        finally:
+            self._watches -= 1
 
+    async def _list(self, _: object, context: Context) -> Any:
+        try:
+            authorize(self._gate, context)
+        except EdgedError as error:
+            set_status(context, error)
+            return b""
         names = ("", *self._services, *self._core.repository.names())
-        return HealthListResponse(
-            statuses={name: HealthCheckResponse(status=self._status(name)) for name in names}
-        )
+        statuses = {name: HealthCheckResponse(status=self._status(name)) for name in names}
+        return health_pb2.HealthListResponse(statuses=statuses).SerializeToString()
+
+    async def _name(self, context: Context) -> str:
+        """A stranger learns of the daemon as a whole: the message is not read, and no model is named."""
+        try:
+            authorize(self._gate, context)
+        except UnauthenticatedError:
+            return ""
+        # Patiently, so that a probe does not wait behind a flood of pictures.
+        return str((await receive(self._gate, context, HealthCheckRequest, is_patient=True)).service)
 
     def _wake(self) -> None:
         self._changed.set()

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from edged import __version__
-from edged.api import oip_tensors
+from edged.api import oip_repository, oip_tensors
+from edged.api.access import Right
 from edged.api.rpc import Method
 from edged.errors import EdgedError, InvalidArgumentError
 from edged.protos import oip
@@ -13,7 +14,7 @@ from edged.serving.tasks import check_image_count, check_tensor_count, find_port
 from edged.tensors import STRING, Tensor, join_strings, split_strings
 from edged.text import quoted
 
-_EXTENSIONS = ("classification", "schedule_policy")
+_EXTENSIONS = ("classification", "model_repository", "schedule_policy")
 
 
 async def server_live(core: Core, call: Call, request: oip.ServerLiveRequest) -> oip.ServerLiveResponse:
@@ -139,4 +140,13 @@ METHODS: dict[str, Method] = {
     "ServerMetadata": server_metadata,
     "ModelMetadata": model_metadata,
     "ModelInfer": model_infer,
+    "RepositoryIndex": oip_repository.index,
+    "RepositoryModelLoad": oip_repository.load,
+    "RepositoryModelUnload": oip_repository.unload,
+}
+RIGHTS = {
+    "ServerLive": Right.PUBLIC,
+    "ServerReady": Right.PUBLIC,
+    "RepositoryModelLoad": Right.ADMIN,
+    "RepositoryModelUnload": Right.ADMIN,
 }

@@ -1,17 +1,23 @@
 """What the commands share: options, and output for people and for scripts."""
 
 import json
+import os
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import click
 
 from edged.text import printable
 
-server_option = click.option(
-    "--server", metavar="HOST:PORT", help="The daemon.  [default: $EDGED_SERVER or 127.0.0.1:50051]"
-)
+F = TypeVar("F", bound=Callable[..., object])
+
+_CREDENTIALS = {
+    "--token-file": "The file that holds the daemon's token.",
+    "--ca-file": "The daemon's certificate, or its authority's; turns TLS on.",
+}
+
 model_option = click.option(
     "--model", metavar="NAME", default="", help="Needed where the daemon serves several."
 )
@@ -22,6 +28,19 @@ timeout_option = click.option(
     help="The deadline of each request.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def server_option(command: F) -> F:
+    """--server, and the credentials, which reach the client through their variables."""
+
+    def export(_: click.Context, option: click.Parameter, path: str | None) -> None:
+        if path:
+            os.environ[f"EDGED_{option.name}".upper()] = path
+
+    for flag, text in _CREDENTIALS.items():
+        click.option(flag, metavar="FILE", help=text, expose_value=False, callback=export)(command)
+    text = "The daemon, or several with commas.  [default: $EDGED_SERVER, or this machine's]"
+    return click.option("--server", metavar="HOST:PORT", help=text)(command)
 
 
 def print_json(value: object) -> None:

@@ -13,6 +13,10 @@ from edged.cli.common import pull_if_needed
 @click.argument("models", metavar="[MODEL]...", nargs=-1)
 @click.option("--grpc", metavar="HOST:PORT", help="Where gRPC listens.  [default: 127.0.0.1:50051]")
 @click.option("--http", metavar="HOST:PORT", help="Where metrics and health are.  [default: 127.0.0.1:8051]")
+@click.option("--metrics", metavar="HOST:PORT", help="Also serve metrics alone here, without credentials.")
+@click.option(
+    "--socket", metavar="PATH", help="gRPC's Unix socket, or off.  [default: in the runtime folder]"
+)
 @click.option(
     "--engine", "engines", metavar="NAME", multiple=True, help="Use only this engine; may be repeated."
 )

@@ -12,6 +12,8 @@ from edged.settings.plain import build, decode, parse_toml, require_positive
 from edged.settings.values import Address, Size
 
 _PREFIX = "EDGED_"
+_PATHS = ("socket", "tls_certificate", "tls_key", "client_ca", "token_file", "admin_token_file")
+_PARTNERS = (("tls_certificate", "tls_key"), ("tls_key", "tls_certificate"), ("client_ca", "tls_certificate"))
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,18 @@ class Settings:
     models: tuple[str, ...] = ("mobilenet_v2",)
     grpc: Address = Address("127.0.0.1", 50051)  # noqa: RUF009 (frozen)
     http: Address = Address("127.0.0.1", 8051)  # noqa: RUF009
+    metrics: Address | None = None
+    socket: str = "auto"
+    http_hosts: tuple[str, ...] = ()
+    tls_certificate: str = ""
+    tls_key: str = ""
+    client_ca: str = ""
+    token_file: str = ""
+    admin_token_file: str = ""
+    token_without_tls: bool = False
     insecure: bool = False
+    max_connections: int = 256
+    idle_seconds: float = 60.0
     engines: tuple[str, ...] = ()
     engine_options: dict[str, dict[str, object]] = field(default_factory=dict)
     cores: int | None = None
@@ -37,12 +50,19 @@ class Settings:
     def __post_init__(self) -> None:
         require_positive(self, "cores", "memory", "max_message", "max_pixels", "max_images", "max_queue")
         require_positive(self, "hang_seconds", "trial_seconds", "drain_seconds")
-        require_positive(self, "reference_seconds", "watch_seconds")
+        require_positive(self, "reference_seconds", "watch_seconds", "max_connections", "idle_seconds")
+        if not self.socket:
+            raise SettingsError('socket is empty; expected a path, "auto" or "off"')
 
 
 def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Settings:
     given = {key: value for key, value in flags.items() if value not in (None, ())}
-    return build(Settings, (_from_file(config) if config else {}) | _from_variables() | given)
+    settings = build(Settings, (_from_file(config) if config else {}) | _from_variables() | given)
+    # Only now, as the keys may come from different places.
+    for key, partner in _PARTNERS:
+        if getattr(settings, key) and not getattr(settings, partner):
+            raise SettingsError(f"{key} is set without {partner}; set both, or neither")
+    return settings
 
 
 def _from_file(path: Path) -> dict[str, Any]:
@@ -54,6 +74,9 @@ def _from_file(path: Path) -> dict[str, Any]:
     if "models" in table:
         beside = {model: path.parent / Path(model).expanduser() for model in models}
         table["models"] = [str(file) if file.exists() else model for model, file in beside.items()]
+    for key in table.keys() & _PATHS:
+        if table[key] and (key != "socket" or table[key] not in ("auto", "off")):
+            table[key] = str(path.parent / Path(str(table[key])).expanduser())
     return table
 
 

@@ -223,6 +223,8 @@ def test_predict_needs_no_scaling(client):
 def test_garbage_messages_are_invalid_arguments(served, channel, messages):
     (service,) = messages.DESCRIPTOR.services_by_name.values()
     for method in service.methods:
+        if method.name in ("ServerLive", "ServerReady"):  # anyone may call these, so they read nothing
+            continue
         path = f"/{service.full_name}/{method.name}"
         call = channel.unary_unary(path).future(b"\xff" * 9)
         assert call.code() == grpc.StatusCode.INVALID_ARGUMENT

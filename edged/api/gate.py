@@ -1,0 +1,36 @@
+"""What a request passes on its way to the core, on gRPC and HTTP alike."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from edged.api.access import Access
+from edged.api.intake import Intake
+from edged.api.tls import Tls
+from edged.serving.core import Core
+
+HANDSHAKE_SECONDS = 10.0
+
+_LEAST_WINDOW, _MOST_WINDOW = 64 << 10, 1 << 20
+_LEAST_WAITING = 256
+
+
+@dataclass(frozen=True)
+class Gate:
+    access: Access
+    tls: Tls | None
+    intake: Intake
+    window: int  # the bytes that a gRPC call may send before they are asked for
+
+    @classmethod
+    def of(cls, core: Core, access: Access, tls: Tls | None) -> Self:
+        room = core.budget.queue
+        # A wide window saves a round trip, but strangers could fill it too.
+        wide = min(max(room // _LEAST_WAITING, _LEAST_WINDOW), _MOST_WINDOW)
+        window = wide if access.is_open else _LEAST_WINDOW
+        waiting = max(room // window, _LEAST_WAITING)
+        intake = Intake(room, waiting, core.settings.idle_seconds, lambda: _held_bytes(core))
+        return cls(access, tls, intake, window)
+
+
+def _held_bytes(core: Core) -> int:
+    return sum(line.held_bytes for queue in core.scheduler.queues.values() for line in queue.lines.values())
