@@ -64,6 +64,21 @@ groups:
             {{ $labels.model }} on {{ $labels.instance }} takes {{ $value | humanizeDuration }}
             at the 95th percentile. The dashboard shows in which stage.
 
+      - alert: EdgedUpdateFailed
+        expr: edged_model_update_failed == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses the new files of {{ $labels.model }}. edged models says why."
+
+      # An engine that never ran the model, such as a GPU that the board lacks, is no news.
+      - alert: EdgedEngineLost
+        expr: edged_engine_usable == 0 and max_over_time(edged_engine_usable[1d]) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.engine }} no longer runs {{ $labels.model }} on {{ $labels.instance }}. Its log says why."
+
       # Three or more: increase() extrapolates, so that two can come out a little above 2.
       - alert: EdgedWorkerRestarts
         expr: increase(edged_worker_restarts_total[30m]) > 2.5

@@ -36,6 +36,26 @@ tests:
           - exp_labels: {severity: critical, job: edged, instance: pi, model: broken}
             exp_annotations: {summary: broken on pi cannot answer. edged models says why.}
 
+  - name: updates and engines
+    interval: 1m
+    input_series:
+      - {series: 'edged_model_update_failed{instance="pi", model="stuck"}', values: 0 1x15}
+      - {series: 'edged_model_update_failed{instance="pi", model="copying"}', values: 0x12 1x3}
+      - {series: 'edged_engine_usable{instance="pi", model="birds", engine="opencl"}', values: 1x5 0x10}
+      - {series: 'edged_engine_usable{instance="pi", model="birds", engine="tflite"}', values: 0x15}
+      - {series: 'edged_engine_usable{instance="pi", model="birds", engine="cpu"}', values: 1x13 0 0}
+    alert_rule_test:
+      - alertname: EdgedUpdateFailed
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: pi, model: stuck}
+            exp_annotations: {summary: pi refuses the new files of stuck. edged models says why.}
+      - alertname: EdgedEngineLost
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: pi, model: birds, engine: opencl}
+            exp_annotations: {summary: opencl no longer runs birds on pi. Its log says why.}
+
   - name: errors and refusals
     interval: 1m
     input_series:
