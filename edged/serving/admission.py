@@ -27,13 +27,13 @@ def check_room(
     name = quoted(queue.endpoint.name)
     if line.held_jobs and line.held_jobs + jobs > max_jobs:
         raise ResourceExhaustedError(
-            f"the queue of model {name} is full: it holds {line.held_jobs:,} jobs and max_queue is "
-            f"{max_jobs:,}"
+            f"the queue of model {name} is full: "
+            f"it holds {line.held_jobs:,} jobs and max_queue is {max_jobs:,}"
         )
     if held and (held + size > max_bytes or line.held_bytes > _GREED * (max_bytes - held)):
         raise ResourceExhaustedError(
-            f"the queue of model {name} is full: requests hold {mebibytes(held)} of the "
-            f"{mebibytes(max_bytes)} that the memory budget gives them"
+            f"the queue of model {name} is full: "
+            f"requests hold {mebibytes(held)} of the {mebibytes(max_bytes)} that the memory budget gives them"
         )
 
 
@@ -67,9 +67,9 @@ def check_deadline(
     needed = _CAUTION * (wait + own) if wait else own
     if needed > left:
         raise ResourceExhaustedError(
-            f"the deadline cannot be met: it is {1000 * max(left, 0):.0f} ms away, and model "
-            f"{quoted(queue.endpoint.name)} needs about {1000 * own:.0f} ms after a wait of "
-            f"{1000 * wait:.0f} ms"
+            f"the deadline cannot be met: it is {1000 * max(left, 0):.0f} ms away, "
+            f"and model {quoted(queue.endpoint.name)} needs about {1000 * own:.0f} ms "
+            f"after a wait of {1000 * wait:.0f} ms"
         )
 
 

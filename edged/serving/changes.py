@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,10 +11,21 @@ from edged.serving.sources import Versions
 
 Stamp = tuple[object, ...]
 
+# Network file systems call every file open for writing, so one that keeps still this long counts as whole.
+_LONGEST_STALL_SECONDS = 60.0
+
 
 def stamp(versions: Versions) -> Stamp:
-    paths = [path for files in versions for path in (files.path, files.toml, files.labels()) if path]
-    return tuple((path, _state(path)) for path in paths)
+    return tuple((path, _state(path)) for path in _paths(versions))
+
+
+def is_being_written(versions: Versions) -> bool:
+    """Whether a process has one of their files open for writing. Linux tells only the file's owner."""
+    return any(map(_has_writer, _paths(versions)))
+
+
+def _paths(versions: Versions) -> list[Path]:
+    return [path for files in versions for path in (files.path, files.toml, files.labels()) if path]
 
 
 def _state(path: Path) -> object:
@@ -23,15 +35,14 @@ def _state(path: Path) -> object:
     return None
 
 
-def is_being_written(path: Path) -> bool:
-    """Whether a process has it open for writing. Linux tells only the file's owner."""
-    with suppress(OSError):
+def _has_writer(path: Path) -> bool:
+    with suppress(OSError, ValueError):
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)  # a writer's arrival must not kill us
             fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         except BlockingIOError:
-            return True
+            return abs(time.time() - os.fstat(descriptor).st_ctime) < _LONGEST_STALL_SECONDS
         finally:
             os.close(descriptor)
     return False

@@ -1,9 +1,8 @@
 """Puts one version of a model into service in place of another, with no request lost between them."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from edged.errors import ModelError
@@ -36,38 +35,35 @@ class Installer:
 
     def check_size(self, files: ModelFiles) -> None:
         """Refuse what cannot fit, before it is copied."""
-        budget, size = self._pool.budget, files.path.stat().st_size if os.path.exists(files.path) else 0  # noqa: PTH110 (never raises)
-        room = budget.for_models + budget.queue - least_memory(self._endpoints(without=files.name))
-        if _LOADING * size > room:
-            raise _too_large(f"loading its {mebibytes(size)}", _LOADING * size, room)
+        room = self._room(without=files.name) + self._pool.budget.queue
+        with suppress(OSError):  # reported when the file is read
+            if _LOADING * (size := files.path.stat().st_size) > room:
+                raise _too_large(f"loading its {mebibytes(size)}", _LOADING * size, room)
 
     async def install(self, reading: Reading, before: Kept | None) -> Kept:
         """Raises ModelError, and leaves all as it was, unless this passes and is as whole as `before`."""
-        files, snapshot = reading.files, reading.snapshot
-        old, identity = (
-            self._repository.models.get(files.name),
-            (files.version, snapshot.digest, reading.texts),
-        )
-        if old and (now := self._serving[files.name]) and (now.version, now.digest, now.texts) == identity:
+        name, snapshot = reading.files.name, reading.snapshot
+        old, now = self._repository.models.get(name), self._serving.get(name)
+        identity = reading.files.version, snapshot.digest, reading.texts
+        if now and (now.version, now.digest, now.texts) == identity:
             snapshot.file.close()
             return now
         try:
-            if before and before.digest != snapshot.digest and snapshot.ends_in_zeros:
-                raise ModelError(f"the file ends in zeros, as if half copied. {_ON_PURPOSE}")
+            _check_filled(reading, before)
             model = await self._prepare(reading)
             task = "detect" if model.default.entry.detection else "classify"
             cause = model.default.refusals[task]
-            kept = Kept(*identity, not cause, bool(reading.labels))
+            kept = Kept(*identity, does_its_task=not cause, has_labels=bool(reading.labels))
             if before and before.has_labels and not kept.has_labels:
                 raise ModelError(f"it has no labels, and the version before had. {_ON_PURPOSE}")
-            if before and before.classifies and not kept.classifies:
+            if before and before.does_its_task and cause:
                 raise ModelError(f"unlike the version before, it cannot {task}: {cause}. {_ON_PURPOSE}")
             if old:
                 await self._warm_beside(model, old)
         except BaseException:
             snapshot.file.close()
             raise
-        self._repository.models[files.name], self._serving[files.name] = model, kept
+        self._repository.models[name], self._serving[name] = model, kept
         await self._retire(old)
         self._improver.add(model)
         return kept
@@ -87,7 +83,7 @@ class Installer:
 
     async def _prepare(self, reading: Reading) -> ServedModel:
         name, size, budget = reading.files.name, reading.snapshot.size, self._pool.budget
-        room = budget.for_models - least_memory(self._endpoints(without=name))
+        room = self._room(without=name)
         # Queues are seldom full, so a trial may count on their share as well.
         may_rewrite = reading.settings.rewrite and _REWRITING * size <= room + budget.queue
         needed = (_REWRITING if may_rewrite else _LOADING) * size
@@ -104,9 +100,7 @@ class Installer:
         old = self._repository.models.get(name)
         # The version being replaced may be paused for it. A model is never paused for its own later trials.
         paused = old.runnable if old and old.default.snapshot is not reading.snapshot else []
-        room = (
-            budget.for_models + budget.queue - least_memory(e for e in self._endpoints() if e not in paused)
-        )
+        room = self._room(without=name if paused else None) + budget.queue
         if needed > room:
             raise _too_large(f"trying its {mebibytes(reading.snapshot.size)}", needed, room)
         async with self._pool.lending(max(needed - budget.queue, 0), paused):
@@ -134,9 +128,22 @@ class Installer:
             await self._pool.unloaded()
             old.default.snapshot.file.close()
 
+    def _room(self, without: str | None) -> int:
+        """The memory that is left when every other model holds the least that it can."""
+        return self._pool.budget.for_models - least_memory(self._endpoints(without))
+
     def _endpoints(self, without: str | None = None) -> list[Endpoint]:
         models = (model for name, model in self._repository.models.items() if name != without)
         return [endpoint for model in models for endpoint in model.runnable]
+
+
+def _check_filled(reading: Reading, before: Kept | None) -> None:
+    """Zeros in place of weights still make a model that runs, and all engines agree on its nonsense."""
+    is_trusted = before.digest == reading.snapshot.digest if before else not reading.files.is_in_folder
+    if reading.snapshot.ends_in_zeros and not is_trusted:
+        raise ModelError(
+            "the file ends in zeros, as if half copied. If it is whole, start edged with the file's own path"
+        )
 
 
 def _too_large(what: str, needed: int, room: int) -> ModelError:

@@ -1,6 +1,7 @@
 """Keeps the served models in line with their files: at the start, as they change, and when told to."""
 
 import asyncio
+from collections.abc import Coroutine
 from contextlib import suppress
 
 from edged.errors import EdgedError, ModelError, NotFoundError
@@ -11,10 +12,10 @@ from edged.serving.installer import Installer
 from edged.serving.pool import Pool
 from edged.serving.reading import read_files, read_kept
 from edged.serving.repository import Repository
-from edged.serving.snapshot import last_good, sweep_copies, tidy_shelf
-from edged.serving.sources import Versions, discover
+from edged.serving.snapshot import Kept, clear_shelf, last_good, sweep_copies, tidy_shelf
+from edged.serving.sources import ModelFiles, Versions, discover
 from edged.settings.daemon import Settings
-from edged.text import listed, printable, quoted
+from edged.text import listed, quoted
 
 _START_SECONDS = 5.0  # how long readiness waits for the other engines' trials
 _MISSING_LOOKS = 3  # some tools delete a file before they write it again
@@ -35,7 +36,7 @@ class Loader:
         self._unloaded: set[str] = set()
         self._one_at_a_time = asyncio.Lock()
         self._told = asyncio.Event()
-        self._watcher: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
 
     @property
     def unloaded(self) -> list[str]:
@@ -52,13 +53,13 @@ class Loader:
         await self._pool.settled()
         self.repository.has_started = True
         self._pool.announce()
-        self._watcher = asyncio.create_task(self._watch())
+        self._spawn(self._watch())
         await asyncio.to_thread(sweep_copies)
 
     async def stop(self) -> None:
-        if self._watcher:
-            self._watcher.cancel()
-            await asyncio.wait([self._watcher])
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._installer.stop()
 
     def rescan(self) -> None:
@@ -67,25 +68,31 @@ class Loader:
 
     async def load(self, name: str) -> None:
         """Serve this model's present files, or raise why not. Only names in the model folders are known."""
+        await asyncio.shield(self._spawn(self._load(name)))  # a caller that leaves must not cut a swap short
+
+    async def unload(self, name: str) -> None:
+        """Stop serving it until `load` or a restart. Requests under way are answered."""
+        await asyncio.shield(self._spawn(self._unload(name)))
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _load(self, name: str) -> None:
         async with self._one_at_a_time:
             found, _ = await asyncio.to_thread(discover, self._settings.models)
-            if name not in found:
-                raise NotFoundError(f"there is no model {quoted(name)}; the folders hold {listed(found)}")
+            versions = _versions_of(name, found)
             self._unloaded.discard(name)
-            self._found[name] = found[name]
-            if self._has_failed(name) or self._tried.get(name) != stamp(found[name]):
-                await self._update(name, found[name])
+            if self._has_failed(name) or self._tried.get(name) != stamp(versions):
+                await self._update(name, versions)
             if reason := self._has_failed(name):
                 raise ModelError(f"model {quoted(name)} did not load: {reason}")
             await self._pool.settled()
 
-    async def unload(self, name: str) -> None:
-        """Stop serving it until `load` or a restart. Requests under way are answered."""
+    async def _unload(self, name: str) -> None:
         async with self._one_at_a_time:
-            if name not in self._found:
-                raise NotFoundError(
-                    f"there is no model {quoted(name)}; the folders hold {listed(self._found)}"
-                )
+            _versions_of(name, self._found)
             self._unloaded.add(name)
             await self._remove(name)
 
@@ -110,19 +117,18 @@ class Loader:
         found, problems, stamps = await asyncio.to_thread(scan)
         self._note(problems)
         # A folder that cannot be read, such as an unplugged stick, says nothing about what it holds.
-        is_whole = not any(printable(argument) in problems for argument in self._settings.models)
-        gone = self._found.keys() - found.keys() if is_whole else ()
+        gone = (name for name in self._found.keys() - found if self._found[name][0].argument not in problems)
         self._missing = {name: self._missing.get(name, 0) + 1 for name in gone}
         for name, looks in self._missing.items():
             if was_told or looks >= _MISSING_LOOKS:
-                del self._found[name]
+                await asyncio.to_thread(clear_shelf, self._found.pop(name)[0])
                 await self._remove(name)
         seen, self._seen = self._seen, stamps
         for name, versions in found.items():
             is_due = stamps[name] != self._tried.get(name) or (was_told and self._has_failed(name))
-            is_still = was_told or stamps[name] == seen.get(name)
-            if is_due and is_still and name not in self._unloaded and not is_being_written(versions[0].path):
-                self._found[name] = versions
+            if not is_due or name in self._unloaded or is_being_written(versions):
+                continue
+            if was_told or stamp(versions) == seen.get(name):  # anew, as earlier models may have taken long
                 await self._update(name, versions)
 
     def _note(self, problems: dict[str, str]) -> None:
@@ -137,42 +143,66 @@ class Loader:
         return self.repository.failures.get(name) or self.repository.refused_updates.get(name, "")
 
     async def _update(self, name: str, versions: Versions) -> None:
-        """Serve the first of these versions that passes; failing that, what last did."""
-        repository, newest = self.repository, versions[0]
-        self._tried[name] = stamp(versions)
+        repository = self.repository
+        self._found[name] = versions
+        self._tried[name] = () if is_being_written(versions) else stamp(versions)
         if name not in repository.models:
             repository.pending.add(name)
             repository.failures.pop(name, None)
-        kept = self._installer.serving(name) or (last_good(newest) if newest.is_in_folder else None)
-        reasons = []
         try:
-            for files in versions:
-                try:
-                    self._installer.check_size(files)
-                    kept = await self._installer.install(await read_files(files, self._examiner), kept)
-                    break
-                except EdgedError as error:
-                    log.error("%s: %s", files.path, error)
-                    reasons.append(f"version {files.version}: {error}" if len(versions) > 1 else str(error))
-                if kept and kept.version == files.version:  # older ones are no better than its last good copy
-                    break
-            if kept and name not in repository.models:
-                with suppress(EdgedError):
-                    await self._installer.install(await read_kept(newest, kept, self._examiner), None)
-                    log.warning("%s: serving the last version that passed", name)
+            reasons = await self._serve_best(versions)
         finally:
             repository.pending.discard(name)
         repository.refused_updates.pop(name, None)
         if reasons:
-            (repository.refused_updates if name in repository.models else repository.failures)[name] = (
-                reasons[0]
-            )
-        await asyncio.to_thread(tidy_shelf, newest, kept)
+            refusals = repository.refused_updates if name in repository.models else repository.failures
+            refusals[name] = reasons[0]
+        await asyncio.to_thread(tidy_shelf, versions[0], self._installer.serving(name))
         self._pool.announce()
+
+    async def _serve_best(self, versions: Versions) -> list[str]:
+        """Serve the first version that passes, or else what last did. Gives why each before it failed."""
+        newest, reasons = versions[0], []
+        kept = self._installer.serving(newest.name) or (last_good(newest) if newest.is_in_folder else None)
+        for files in versions:
+            try:
+                if kept and is_being_written((files,)):
+                    raise ModelError("it is still being written")
+                self._installer.check_size(files)
+                await self._installer.install(await read_files(files, self._examiner), kept)
+                break
+            except EdgedError as error:
+                log.error("%s: %s", files.path, error)
+                reasons.append(f"version {files.version}: {error}" if len(versions) > 1 else str(error))
+            # Older versions are no better than the last good copy of this one.
+            is_its_turn = kept and (kept.version == files.version or files is versions[-1])
+            if kept and is_its_turn and await self._fall_back(files, kept):
+                break
+        return reasons
+
+    async def _fall_back(self, files: ModelFiles, kept: Kept) -> bool:
+        if not self._installer.serving(files.name):
+            try:
+                await self._installer.install(await read_kept(files, kept, self._examiner), kept)
+            except EdgedError as error:
+                log.error("%s: the last version that passed cannot stand in: %s", files.name, error)
+                return False
+            log.warning("%s: serving the last version that passed", files.name)
+        return True
 
     async def _remove(self, name: str) -> None:
         self.repository.failures.pop(name, None)
         self.repository.refused_updates.pop(name, None)
-        self._tried.pop(name, None)
         await self._installer.remove(name)
-        await asyncio.to_thread(sweep_copies)
+        # Its memory may be what the others lacked.
+        self._tried = {
+            other: tried
+            for other, tried in self._tried.items()
+            if other != name and not self._has_failed(other)
+        }
+
+
+def _versions_of(name: str, found: dict[str, Versions]) -> Versions:
+    if name not in found:
+        raise NotFoundError(f"there is no model {quoted(name)}; the folders hold {listed(found)}")
+    return found[name]

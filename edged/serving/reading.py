@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, replace
+from os.path import lexists
 from pathlib import Path
 
 from edged.engines.registry import check_names
@@ -59,7 +60,7 @@ def _texts(files: ModelFiles) -> Texts:
             raise ModelError(f"{path and path.name}: {error}") from error
 
     path = files.labels()
-    toml, labels = text(files.toml if files.toml.exists() else None, MAX_TOML), text(path, _MAX_LABELS)
+    toml, labels = text(files.toml if lexists(files.toml) else None, MAX_TOML), text(path, _MAX_LABELS)
     if path and not (labels or "").strip():
         raise ModelError(f"{path.name} is empty; give one label for each class, or delete it")
     return Texts(toml or "", labels)

@@ -51,7 +51,7 @@ class Kept:
     version: str
     digest: str
     texts: Texts
-    classifies: bool
+    does_its_task: bool  # classifies, or detects
     has_labels: bool
 
 
@@ -84,13 +84,18 @@ def last_good(files: ModelFiles) -> Kept | None:
 
 
 def tidy_shelf(files: ModelFiles, kept: Kept | None) -> None:
-    """Note this as the last good version, and delete the copies of all others."""
-    if kept and kept != last_good(files):
-        remember(kept, _shelf(files) / "good")
+    """Note this as the last good version, if the disk had room for it, and delete all other copies."""
     with suppress(OSError):
-        for copy in _shelf(files).glob("*.tflite"):
-            if not kept or copy.stem != kept.digest:
+        if kept and kept != last_good(files) and _copy_path(files, kept.digest).exists():
+            remember(kept, _shelf(files) / "good")
+        good = last_good(files)
+        for copy in _shelf(files).glob("*.tflite*"):  # also what a power cut left half written
+            if not good or copy != _copy_path(files, good.digest):
                 copy.unlink()
+
+
+def clear_shelf(files: ModelFiles) -> None:
+    shutil.rmtree(_shelf(files), ignore_errors=True)
 
 
 def sweep_copies() -> None:
@@ -105,6 +110,10 @@ def _shelf(files: ModelFiles) -> Path:
     return cache_dir() / "copies" / hashlib.sha256(bytes(files.home.absolute())).hexdigest()[:32]
 
 
+def _copy_path(files: ModelFiles, digest: str) -> Path:
+    return _shelf(files) / f"{digest}.tflite"
+
+
 def _snapshot(file: BinaryIO) -> Snapshot:
     file.seek(0)
     return Snapshot(file, hashlib.file_digest(file, "sha256").hexdigest(), file.tell())  # type: ignore[call-overload]
@@ -112,7 +121,7 @@ def _snapshot(file: BinaryIO) -> Snapshot:
 
 def _shelved(files: ModelFiles, digest: str) -> Snapshot | None:
     with suppress(OSError):
-        snapshot = _snapshot((_shelf(files) / f"{digest}.tflite").open("rb"))
+        snapshot = _snapshot(_copy_path(files, digest).open("rb"))
         if snapshot.digest == digest:
             return snapshot
         snapshot.file.close()
@@ -120,7 +129,7 @@ def _shelved(files: ModelFiles, digest: str) -> Snapshot | None:
 
 
 def _copy(source: BinaryIO, files: ModelFiles, digest: str) -> BinaryIO:
-    path = _shelf(files) / f"{digest}.tflite"
+    path = _copy_path(files, digest)
     try:
         with replacing(path) as copy:
             source.seek(0)

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from os.path import lexists  # never raises, and a broken link is reported when it is read
 from pathlib import Path
 
 from edged.errors import EdgedError, ModelError
@@ -29,14 +30,15 @@ class ModelFiles:
     toml: Path  # where its settings are, or would be
     label_files: tuple[Path, ...]  # where labels are looked for, unless the settings say
     is_in_folder: bool = True  # False for a file that the user named
+    argument: str = ""  # what the user named: this model, or its folder
 
     def labels(self) -> Path | None:
         """The label file in use, or the missing one that the settings name."""
         named = _peek(self.toml).get("labels")
         if not isinstance(named, str):
-            return next((file for file in self.label_files if file.exists()), None)
+            return next((file for file in self.label_files if lexists(file)), None)
         places = [folder / os.path.expanduser(named) for folder in (self.path.parent, self.toml.parent)]  # noqa: PTH111 (never raises)
-        return next((place for place in places if os.path.exists(place)), places[-1])  # noqa: PTH110
+        return next((place for place in places if lexists(place)), places[-1])
 
 
 Versions = tuple[ModelFiles, ...]  # in the order to try them: the pinned one alone, or the highest first
@@ -48,7 +50,8 @@ def discover(arguments: Iterable[str]) -> tuple[dict[str, Versions], dict[str, s
     problems: dict[str, str] = {}
     for argument in arguments:
         try:
-            for versions in _models_at(locate(argument)):
+            for found in _models_at(locate(argument)):
+                versions = tuple(replace(each, argument=printable(argument)) for each in found)
                 files, first = versions[0], models.setdefault(versions[0].name, versions)[0]
                 if first is not files and first.path.resolve() != files.path.resolve():
                     problems[printable(str(files.path))] = (
@@ -99,7 +102,7 @@ def _models_at(path: Path) -> Iterator[Versions]:
         for child in sorted(path.iterdir()):
             if child.name.startswith("."):  # copies under way, and the shadows that macOS leaves
                 continue
-            if child.suffix.lower() == ".tflite" and not child.is_dir():
+            if child.suffix.lower() == ".tflite" and not os.path.isdir(child):  # noqa: PTH112 (never raises)
                 yield (_single(child),)
             elif _is_model_folder(child):
                 yield _versioned(child)
@@ -108,7 +111,7 @@ def _models_at(path: Path) -> Iterator[Versions]:
 def _is_model_folder(path: Path) -> bool:
     try:
         return bool(_versions(path)) or (path / _VERSIONED).exists()
-    except PermissionError:  # such as lost+found
+    except OSError:  # a plain file, a broken link, or lost+found
         return False
 
 
@@ -119,8 +122,8 @@ def _single(path: Path) -> ModelFiles:
 
 
 def _versions(folder: Path) -> list[Path]:
-    found = (file.parent for file in folder.glob(f"*/{_VERSIONED}"))
-    return sorted((each for each in found if each.name.isdecimal()), key=lambda each: int(each.name))
+    found = (each for each in folder.iterdir() if each.name.isdecimal() and lexists(each / _VERSIONED))
+    return sorted(found, key=lambda each: int(each.name))
 
 
 def _versioned(folder: Path) -> Versions:
@@ -133,7 +136,7 @@ def _versioned(folder: Path) -> Versions:
 
     def files(version: str, place: Path) -> ModelFiles:
         # A common file that cannot be read may hold a pin, so it must be reported and not passed over.
-        has_own = (place / "model.toml").exists() and settings is not _UNREADABLE
+        has_own = lexists(place / "model.toml") and settings is not _UNREADABLE
         labels = tuple(each / file for each in (place, folder) for file in ("model.txt", "labels.txt"))
         return ModelFiles(
             name, version, folder, place / _VERSIONED, place / "model.toml" if has_own else common, labels
@@ -145,7 +148,7 @@ def _versioned(folder: Path) -> Versions:
 def _peek(toml: Path) -> Mapping[str, object]:
     """Settings that say where other files are. What is wrong with them is reported when they are read."""
     try:
-        return parse_toml(decode(read_beside(toml, MAX_TOML))) if toml.exists() else {}
+        return parse_toml(decode(read_beside(toml, MAX_TOML))) if lexists(toml) else {}
     except (OSError, EdgedError):
         return _UNREADABLE
 

@@ -55,12 +55,15 @@ def journal(folder):
 
 
 class FaultyEngine(TfliteEngine):
+    held = 0  # runners that are not closed
+
     def load(self, program, device=CPU, threads=1):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        self.record(event="load", threads=threads)
+        self.record(event="load", threads=threads, held=self.held)
         if self.is_ill:
             self.commit(self._configured("on_load", program))
         runner = super().load(program, device, threads)
+        self.held += 1
         return FaultyRunner(self, runner, self._configured("on_run", program))
 
     @property
@@ -115,6 +118,9 @@ class FaultyRunner(Runner):
 
     def resize(self, shapes):
         self._runner.resize(shapes)
+
+    def close(self):
+        self._engine.held -= 1
 
     def run(self):
         marks = self._rows()[:, :2].tolist()

@@ -1,12 +1,18 @@
 """A daemon on the `faulty` engine, with the means to hold requests at exact points on their way."""
 
 import itertools
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import grpc
 import numpy as np
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from edged.graph.builder import Builder
+from edged.graph.form import Model
+from edged.graph.writer import write_model
 from edged.protos import v1
 from tests.daemon import PATIENCE, Daemon, wait_for
 from tests.models import doubling_graph, save
@@ -17,6 +23,13 @@ UNSTACKED = "max_batch = 1"
 NEVER_HUNG = 1000  # hang_seconds for a daemon whose lanes are held on purpose
 
 _tags = itertools.count(100)
+
+
+def scaler(factor, width=4):
+    """The file of a model that gives y = factor × x, so that an answer shows which version made it."""
+    net = Builder()
+    y = net.dense(net.input((1, width), "x"), factor * np.eye(width), np.zeros(width), name="y")
+    return write_model(Model(net.graph(y)))
 
 
 def doubler(home, name, toml=UNSTACKED, width=4):
@@ -34,6 +47,12 @@ class Sent:
         (output,) = self.call.result(PATIENCE).outputs
         return np.frombuffer(output.data, output.dtype).reshape(output.shape)
 
+    @property
+    def factor(self):
+        """What the rows were multiplied by; None for an answer that is no multiple of them."""
+        factor = float(self.values[0, 1] / self.rows[0, 1])
+        return factor if np.array_equal(self.values, factor * self.rows) else None
+
     def is_doubled(self):
         return np.array_equal(self.values, 2 * self.rows)
 
@@ -44,12 +63,15 @@ class Sent:
 
 
 class Rig(Daemon):
-    def __init__(self, *arguments, home, options="", hang_seconds=NEVER_HUNG, **settings):
-        """`options` is TOML for the engine."""
+    def __init__(
+        self, *arguments, home, options="", hang_seconds=NEVER_HUNG, engines=("faulty",), **settings
+    ):
+        """`options` is TOML for the engine `faulty`. With no `engines`, the daemon chooses among all."""
         config = home / "edged.toml"
         config.write_text(f"[engine_options.faulty]\nfolder = '{home}'\n{options}")
         own = {"PYTHONPATH": PYTHONPATH, "EDGED_HANG_SECONDS": hang_seconds}
-        super().__init__(*arguments, "--engine", "faulty", "--config", config, home=home, **own | settings)
+        named = (word for engine in engines for word in ("--engine", engine))
+        super().__init__(*arguments, *named, "--config", config, home=home, **own | settings)
 
     def __enter__(self):
         super().__enter__()
@@ -93,6 +115,28 @@ class Rig(Daemon):
         finally:
             self.release(sent)
         assert sent.is_doubled()
+
+    @contextmanager
+    def traffic(self, model="", width=4):
+        """Two callers who keep asking, and fail the test if refused. Gives the set of factors so far."""
+        factors, done = set(), threading.Event()
+
+        def keep_asking():
+            while not done.wait(0.005):
+                factors.add(self.send(model, rows=marked(tag=1, width=width)).factor)
+
+        with ThreadPoolExecutor(2) as threads:
+            callers = [threads.submit(keep_asking) for _ in range(2)]
+            try:
+                wait_for(lambda: factors or callers[0].done(), "a first answer")
+                yield factors
+            finally:
+                done.set()
+            for caller in callers:
+                caller.result()
+
+    def reload(self):
+        self.process.send_signal(signal.SIGHUP)
 
     def runs(self, requests):
         """For each run that any of them was in, in order: those of them that were."""
