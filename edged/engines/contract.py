@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from edged.errors import InvalidArgumentError
 
@@ -25,6 +25,8 @@ class Device:
     identity: str  # library and driver versions: when this changes, models are tried again
     lanes: int = 0  # how many runners are worth running at once; 0 on CPU, where that is the cores
     on_request: bool = False  # used only when the user names the engine, as for a "GPU" that is the CPU
+    only_for: str = ""  # an operator that marks the models compiled for it, if it takes no others
+    is_exclusive: bool = False  # one process at a time can open it
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,24 @@ class Program:
     @cached_property
     def graph(self) -> Graph:
         return self.read()
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    operator: str
+    name: str  # of its result
+    shape: tuple[int, ...]
+    seconds: float
+
+
+class Tuning(Protocol):
+    """The seconds of one run."""
+
+    @property
+    def before(self) -> float: ...
+
+    @property
+    def after(self) -> float: ...
 
 
 class Runner(ABC):
@@ -89,6 +109,21 @@ class Engine(ABC):
     @abstractmethod
     def load(self, program: Program, device: str = CPU, threads: int = 1) -> Runner:
         """Prepare a graph to run. Raises ModelError, naming any operator that it cannot run."""
+
+    def profile(
+        self, program: Program, inputs: Sequence[Array], device: str = CPU, threads: int = 1
+    ) -> Iterator[list[LayerTime]]:
+        """Optional: run after run, for as long as the caller asks, how long each layer took."""
+        return iter(())
+
+    def tune(
+        self, program: Program, device: str, seconds: float, progress: Callable[[int, int], None]
+    ) -> Tuning | None:
+        """Optional: search for about `seconds` for a faster way to run it, and keep that for later loads.
+
+        `progress` is told how much is done, and how much there is in all.
+        """
+        return None
 
 
 def run(runner: Runner, inputs: Sequence[Array]) -> list[Array]:

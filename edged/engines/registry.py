@@ -2,11 +2,12 @@
 
 import pkgutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 
 from edged.board.cpu import this_cpu
 from edged.engines.contract import Engine
-from edged.errors import SettingsError
+from edged.errors import EdgedError, EngineUnavailableError, SettingsError
 from edged.settings.plain import nearest
 from edged.text import quoted
 
@@ -21,9 +22,14 @@ _BUILT_IN = {
 
 @cache
 def _plug_ins() -> dict[str, str]:
-    from importlib.metadata import entry_points  # megabytes that a worker with a built-in engine can save
+    from importlib.metadata import distributions  # megabytes that a worker with a built-in engine can save
 
-    return {point.name: point.value for point in entry_points(group="edged.engines")}
+    found: dict[str, str] = {}
+    for package in distributions():
+        with suppress(TypeError, ValueError, AttributeError, AssertionError):  # one package's damaged list
+            for point in package.entry_points.select(group="edged.engines"):
+                found.setdefault(point.name, point.value)
+    return found
 
 
 def engine_names() -> list[str]:
@@ -44,5 +50,17 @@ def check_names(names: Iterable[str]) -> None:
 
 
 def open_engine(name: str, options: Mapping[str, object] | None = None) -> Engine:
-    engine: Engine = pkgutil.resolve_name(_BUILT_IN.get(name) or _plug_ins()[name])(options)
-    return engine
+    target = _BUILT_IN.get(name) or _plug_ins().get(name)
+    if target is None:
+        raise EngineUnavailableError(f"no installed package has an engine {quoted(name)}")
+    try:
+        kind = pkgutil.resolve_name(target)
+        if not (isinstance(kind, type) and issubclass(kind, Engine)):
+            raise TypeError("it is not a subclass of edged.engines.contract.Engine")
+        return kind(options)
+    except EdgedError:
+        raise
+    except Exception as error:
+        raise EngineUnavailableError(
+            f"{target} cannot be opened ({type(error).__name__}: {error}); upgrade or uninstall its package"
+        ) from error

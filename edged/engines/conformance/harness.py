@@ -51,15 +51,19 @@ def check(engine: Engine, name: str, seed: int, oracle: Engine, device: str = CP
 
 def compare(engine: Engine, case: Case, oracle: Engine, device: str = CPU, threads: int = 1) -> None:
     """`check` for any case. A second run, on the same values shuffled, shows what the first left behind."""
-    program, rng = Program(lambda: case.graph), np.random.default_rng(0)
-    shuffled = [rng.permutation(values.ravel()).reshape(values.shape) for values in case.inputs]
+    program = Program(lambda: case.graph)
     with closing(engine.load(program, device, threads)) as runner, closing(oracle.load(program)) as standard:
-        for attempt, inputs in (("first", case.inputs), ("second", shuffled)):
-            if fault := _fault(case, run(runner, inputs), run(standard, inputs)):
-                raise AssertionError(f"on the {attempt} run, {fault}:\n{_describe(case.graph)}")
+        for attempt, inputs in (("first", case.inputs), ("second", shuffled(case.inputs))):
+            if wrong := fault(case, run(runner, inputs), run(standard, inputs)):
+                raise AssertionError(f"on the {attempt} run, {wrong}:\n{_describe(case.graph)}")
 
 
-def _fault(case: Case, found: Sequence[Array], expected: Sequence[Array]) -> str | None:
+def shuffled(inputs: Sequence[Array]) -> list[Array]:
+    rng = np.random.default_rng(0)
+    return [rng.permutation(values.ravel()).reshape(values.shape) for values in inputs]
+
+
+def fault(case: Case, found: Sequence[Array], expected: Sequence[Array]) -> str | None:
     if len(found) != len(expected):
         return f"there are {len(found)} outputs, not {len(expected)}"
     for tensor, got, wanted in zip(case.graph.outputs, found, expected, strict=True):

@@ -1,7 +1,8 @@
 """Loads a graph as a list of steps over fixed memory, and runs them."""
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from edged.board.cpu import this_cpu
 from edged.engines import reference
-from edged.engines.contract import CPU, Device, Engine, Program, Runner
+from edged.engines.contract import CPU, Device, Engine, LayerTime, Program, Runner, run
 from edged.engines.cpu import nodes
 from edged.engines.cpu.library import RefusedError, describe, open_library
 from edged.engines.cpu.memory import allocate, own_copy, workspace
 from edged.engines.cpu.plan import Stage, free_inputs, plan
 from edged.engines.cpu.subgraph import Runtime, Subgraph, Threads
+from edged.engines.reference.engine import layer_time
 from edged.errors import InvalidArgumentError, ModelError, ResourceExhaustedError, SettingsError
 from edged.graph.form import Array, Graph, Op, Tensor, constant
 from edged.graph.passes.constants import fold_constants
@@ -48,8 +50,23 @@ class CpuEngine(Engine):
         library.malloc_trim(0)  # converted weights are gone by now, but lie below the packed ones in the heap
         return runner
 
+    def profile(
+        self, program: Program, inputs: Sequence[Array], device: str = CPU, threads: int = 1
+    ) -> Iterator[list[LayerTime]]:
+        """Debian 12's XNNPACK has no profiler, so each operator gets a runtime of its own."""
+        library = self._library()
+        reference.check(program.graph)
+        times: list[LayerTime] = []
+        runner = _load(library, program.graph, Threads(library, threads), times)
+        while True:
+            run(runner, inputs)
+            yield times.copy()
+            times.clear()
 
-def _load(library: ctypes.CDLL, graph: Graph, threads: Threads) -> Runner:
+
+def _load(
+    library: ctypes.CDLL, graph: Graph, threads: Threads, times: list[LayerTime] | None = None
+) -> Runner:
     try:
         graph = fuse_activations(fold_constants(graph, reference.evaluate))
     except (ValueError, IndexError) as error:
@@ -57,7 +74,7 @@ def _load(library: ctypes.CDLL, graph: Graph, threads: Threads) -> Runner:
             f"the model's constants do not suit their operators ({error}); export it again"
         ) from error
     try:
-        return CpuRunner(library, graph, plan(graph, partial(_accepts, library)), threads)
+        return CpuRunner(library, graph, plan(graph, partial(_accepts, library)), threads, times)
     except RefusedError as error:
         raise ModelError(
             "XNNPACK takes the model's operators but cannot prepare them; use another engine"
@@ -84,7 +101,15 @@ def _subgraph(library: ctypes.CDLL, ops: Sequence[Op]) -> Subgraph:
 class CpuRunner(Runner):
     """Holds no part of the graph's weights: XNNPACK has packed its own, and other constants are copied."""
 
-    def __init__(self, library: ctypes.CDLL, graph: Graph, stages: list[Stage], threads: Threads) -> None:
+    def __init__(
+        self,
+        library: ctypes.CDLL,
+        graph: Graph,
+        stages: list[Stage],
+        threads: Threads,
+        times: list[LayerTime] | None = None,
+    ) -> None:
+        """Given `times`, every run adds to it what each operator took."""
         self._library, self._threads = library, threads
         native = (t for stage in stages if stage.native for t in (*stage.inputs, *stage.outputs))
         fixed = {
@@ -95,12 +120,15 @@ class CpuRunner(Runner):
         self._outputs = [_detached(tensor) for tensor in graph.outputs]
         self._values.update((t, t.data) for t in self._outputs if t.data is not None)
         memory = fixed | workspace([op for stage in stages if stage.native for op in stage.ops], fixed)
-        self._steps: list[Step] = [
-            Runtime(_subgraph(library, stage.ops), memory, threads)
-            if stage.native
-            else _ReferenceStage(stage, self._values, fixed)
-            for stage in stages
-        ]
+        self._steps: list[Step] = []
+        for stage in stages:
+            for ops in [[op] for op in stage.ops] if stage.native and times is not None else [stage.ops]:
+                step: Step = (
+                    Runtime(_subgraph(library, ops), memory, threads)
+                    if stage.native
+                    else _ReferenceStage(stage, self._values, fixed)
+                )
+                self._steps.append(step if times is None else partial(_timed, step, ops, times))
         self._pixels: _Pixels | None = None
         self._pixels_given = False
         if kinds := sorted({op.kind for stage in stages if not stage.native for op in stage.ops}):
@@ -127,6 +155,12 @@ class CpuRunner(Runner):
         for step in self._steps:
             step()
         return list(map(self._values.__getitem__, self._outputs))
+
+
+def _timed(step: Step, ops: Sequence[Op], times: list[LayerTime]) -> None:
+    start = time.perf_counter()
+    step()
+    times.append(layer_time(ops, start))
 
 
 def _detached(tensor: Tensor) -> Tensor:

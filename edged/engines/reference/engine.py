@@ -1,11 +1,12 @@
 """Runs a whole graph, one operator after another, holding only the tensors that are still needed."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from edged import __version__
-from edged.engines.contract import CPU, Device, Engine, Program, Runner
+from edged.engines.contract import CPU, Device, Engine, LayerTime, Program, Runner, run
 from edged.engines.reference.operators import check, evaluate
 from edged.errors import EdgedError, InvalidArgumentError, ModelError
 from edged.graph.edit import producers
@@ -20,8 +21,27 @@ class ReferenceEngine(Engine):
         check(program.graph)
         return ReferenceRunner(program.graph)
 
+    def profile(
+        self, program: Program, inputs: Sequence[Array], device: str = CPU, threads: int = 1
+    ) -> Iterator[list[LayerTime]]:
+        check(program.graph)
+        runner = ReferenceRunner(program.graph)
+        runner.resize([values.shape for values in inputs])
+        while True:
+            runner.times = []
+            run(runner, inputs)
+            yield runner.times
+
+
+def layer_time(ops: Sequence[Op], start: float) -> LayerTime:
+    """For operators that began at `start`, by `time.perf_counter`, and have just ended."""
+    seconds, result = time.perf_counter() - start, ops[-1].outputs[0]
+    return LayerTime(" + ".join(dict.fromkeys(op.kind for op in ops)), result.name, result.shape, seconds)
+
 
 class ReferenceRunner(Runner):
+    times: list[LayerTime] | None = None  # added to, if it is a list
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         ops = _schedule(graph)
@@ -42,6 +62,7 @@ class ReferenceRunner(Runner):
     def run(self) -> list[Array]:
         live: dict[Tensor | None, Array] = dict(zip(self._graph.inputs, self._inputs, strict=True))
         for op, spent in self._steps:
+            start = time.perf_counter()
             operands = [live.get(tensor, tensor.data) if tensor else None for tensor in op.inputs]
             try:
                 live.update(zip(op.outputs, evaluate(op, operands), strict=True))
@@ -49,6 +70,8 @@ class ReferenceRunner(Runner):
                 raise self._blame(op, error) from error
             for tensor in spent:
                 live.pop(tensor, None)
+            if self.times is not None:
+                self.times.append(layer_time([op], start))
         return [np.asarray(live.get(tensor, tensor.data), order="C") for tensor in self._graph.outputs]
 
     def _blame(self, op: Op, error: Exception) -> EdgedError:

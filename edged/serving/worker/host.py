@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 from edged.board.process import release_memory
 from edged.engines.contract import Engine
 from edged.engines.registry import open_engine
+from edged.errors import EdgedError
 from edged.serving.messages import Batch, Describe, Expect, Limits, Load, Survey, Trial, Unload
+from edged.serving.probes import Probe
 
 if TYPE_CHECKING:
     from edged.serving.worker.lane import Slot
@@ -26,6 +28,14 @@ class Host:
         self._slots: dict[int, Slot] = {}
 
     def answer(self, message: object, send: Callable[[object], None]) -> object:
+        try:
+            return self._answer(message, send)
+        except EdgedError as error:
+            # To unpickle a plug-in's own kind of error, the front would have to import the plug-in.
+            kind = next(each for each in type(error).__mro__ if each.__module__ == EdgedError.__module__)
+            raise kind(str(error)) from None
+
+    def _answer(self, message: object, send: Callable[[object], None]) -> object:
         match message:
             case Batch():
                 return self._slots[message.slot].run(message.tasks, self._decoder, send)
@@ -40,7 +50,9 @@ class Host:
                 self._slots.pop(message.slot).close()
                 release_memory()
             case Survey():
-                return self._engine(message.engine).devices()
+                from edged.serving.worker.survey import survey
+
+                return survey(message.engine, self._engine(message.engine))
             case Describe():
                 from edged.graph.describe import describe
 
@@ -53,6 +65,10 @@ class Host:
                 from edged.serving.worker.trial import trial
 
                 return trial(self._engine(message.placement.engine), message)
+            case Probe():
+                from edged.serving.worker.probing import probe
+
+                return probe(message, self._engine)
         return None
 
     @cached_property

@@ -1,0 +1,3 @@
+from edged.engines.conformance import suite
+
+test_conformance = suite("dense")
