@@ -1,39 +1,34 @@
-"""`edged bench`: times a model on each engine, and checks each one's answer."""
-
-from __future__ import annotations
+"""`edged bench`: times a model on each engine and checks its answers, or puts load on a running daemon."""
 
 import asyncio
 import math
-import sys
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
-from edged.cli.common import json_option, print_json, print_table, pull_if_needed
+from edged.cli.common import json_option, server_option, timeout_option
+from edged.cli.trying import config_option, engine_option
 
-if TYPE_CHECKING:
-    from edged.serving.sweep import Cell
-    from edged.settings.daemon import Settings
-
-_COLUMNS = {
-    "Engine": "{title}",
-    "Threads": "{threads}",
-    "Batch": "{batch}",
-    "Load ms": "{load_ms:.0f}",
-    "First ms": "{first_run_ms:.1f}",
-    "p50 ms": "{p50_ms:.2f}",
-    "p99 ms": "{p99_ms:.2f}",
-    "Images/s": "{images_per_second:,.1f}",
-    "MiB": "{memory_mib:.0f}",
-    "Error": "{error:.1e}",
-    "Result": "{result}",
-}
 _COUNT = click.IntRange(1, 4096)
+_OF_ENGINES = ("engines", "threads", "profile", "tune", "tune_seconds", "config")
+_OF_A_SERVER = ("in_flight", "rates", "image", "timeout")
+
+
+class _Positive(click.FloatRange):
+    def __init__(self) -> None:
+        super().__init__(0, 100_000, min_open=True)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail("expected a number", param, ctx)
+        return number
 
 
 @click.command()
-@click.argument("model")
-@click.option("--engine", "engines", metavar="NAME", multiple=True, help="Only this engine; may be repeated.")
+@click.argument("model", default="")
+@engine_option
 @click.option(
     "--threads", metavar="N", multiple=True, type=_COUNT, help="May be repeated.  [default: 1, and all cores]"
 )
@@ -41,104 +36,55 @@ _COUNT = click.IntRange(1, 4096)
     "--batch", "batches", metavar="N", multiple=True, type=_COUNT, help="May be repeated.  [default: 1]"
 )
 @click.option(
-    "--seconds",
-    metavar="S",
-    default=1.0,
-    type=click.FloatRange(0, 86_400, min_open=True),
-    help="For each line.  [default: 1]",
+    "--seconds", metavar="S", type=_Positive(), help="For each line.  [default: 1; with --server, 5]"
 )
 @click.option("--examples", metavar="N", type=click.IntRange(1), help="Run this many for each line, instead.")
+@click.option("--profile", is_flag=True, help="Also time each layer, where the engine can.")
+@click.option("--tune", is_flag=True, help="First search for faster kernels, and keep them for the daemon.")
+@click.option(
+    "--tune-seconds", metavar="S", default=60.0, type=_Positive(), help="For each batch size.  [default: 60]"
+)
+@config_option
+@server_option
+@click.option(
+    "--in-flight",
+    metavar="N",
+    multiple=True,
+    type=_COUNT,
+    help="Keep this many requests going; may be repeated.  [default: 1, and 16]",
+)
+@click.option(
+    "--rate", "rates", metavar="R", multiple=True, type=_Positive(), help="Start this many requests a second."
+)
+@click.option("--image", type=click.Path(path_type=Path), help="The picture to send.  [default: a sample]")
+@timeout_option
 @json_option
-def bench(
-    model: str,
-    engines: tuple[str, ...],
-    threads: tuple[int, ...],
-    batches: tuple[int, ...],
-    seconds: float,
-    examples: int | None,
-    as_json: bool,
-) -> None:
+@click.pass_context
+def bench(context: click.Context, /, model: str, server: str | None, as_json: bool, **flags: Any) -> None:
     """Time a model on each engine, and check the answers against the reference.
 
     MODEL is a .tflite file, a model's folder or a zoo name. The exit status is 1 if any line says FAIL.
+
+    With --server it puts load on that daemon instead, or with --server "" on the default one. MODEL is then
+    a name that the daemon serves, and may be left out if it serves one.
     """
-    from edged.engines.registry import check_names
-    from edged.serving.sweep import FAIL
-    from edged.settings.daemon import load_settings
+    for option in context.command.params:
+        is_given = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if option.name in (_OF_A_SERVER if server is None else _OF_ENGINES):
+            if is_given:
+                raise click.UsageError(
+                    f"{option.opts[0]} {'needs' if server is None else 'does not go with'} --server"
+                )
+            del flags[option.name]
+    flags["batches"] = tuple(dict.fromkeys(flags["batches"] or (1,)))
+    if server is not None:
+        from edged.cli.bench_server import bench_server
 
-    settings = load_settings({"engines": engines, "trial_seconds": 10**9 if examples else 600 + seconds})
-    check_names(settings.engines)
-    pull_if_needed([model])
-    timing = (math.inf, examples) if examples else (seconds, sys.maxsize)
-    cells = asyncio.run(_measure(model, settings, threads, batches or (1,), *timing))
-    lines = list(map(_line, cells))
-    if as_json:
-        print_json(lines)
+        has_passed = asyncio.run(bench_server(model, server, as_json, **flags))
+    elif not model:
+        raise click.UsageError("name a MODEL, or a daemon with --server")
     else:
-        _print(cells, lines)
-    raise SystemExit(any(cell.result == FAIL for cell in cells) or not any(cell.outcome for cell in cells))
+        from edged.cli.bench_engines import bench_engines
 
-
-async def _measure(
-    model: str,
-    settings: Settings,
-    threads: tuple[int, ...],
-    batches: tuple[int, ...],
-    seconds: float,
-    examples: int,
-) -> list[Cell]:
-    from rich.console import Console
-
-    from edged.board.resources import cores
-    from edged.serving.examiner import Examiner
-    from edged.serving.reading import read_files
-    from edged.serving.sources import one_model
-    from edged.serving.sweep import sweep
-
-    examiner = Examiner(settings, settings.cores or cores())
-    reading = await read_files(one_model(model), examiner)
-    cells = []
-    with reading.snapshot.file, Console(stderr=True).status("Measuring", refresh_per_second=2) as status:
-        async for cell in sweep(
-            reading, examiner, threads or sorted({1, examiner.cores}), batches, seconds, examples
-        ):
-            cells.append(cell)
-            status.update(f"Measuring: {len(cells)} done")
-    return cells
-
-
-def _line(cell: Cell) -> dict[str, Any]:
-    where, outcome = cell.placement, cell.outcome
-    line = {
-        "engine": where.engine,
-        "device": where.device,
-        "rewrite": where.rewrite,
-        "threads": where.threads,
-    }
-    line |= {"batch": cell.rows, "result": cell.result, "note": cell.note}
-    if outcome is None:
-        return line
-    return line | {
-        "load_ms": 1000 * outcome.load_seconds,
-        "first_run_ms": 1000 * outcome.first_run_seconds,
-        "p50_ms": 1000 * outcome.timing.p50,
-        "p99_ms": 1000 * outcome.timing.p99,
-        "images_per_second": cell.rows / outcome.timing.mean,
-        "memory_mib": outcome.stack.memory / 2**20,
-        "error": outcome.error if outcome.error != math.inf else None,
-    }
-
-
-def _print(cells: list[Cell], lines: list[dict[str, Any]]) -> None:
-    from edged.text import printable
-
-    def text(pattern: str, values: dict[str, Any]) -> str:
-        try:
-            return pattern.format_map(values)
-        except (KeyError, TypeError):  # not measured
-            return ""
-
-    titled = (line | {"title": cell.placement.title} for cell, line in zip(cells, lines, strict=True))
-    print_table(list(_COLUMNS), ([text(pattern, line) for pattern in _COLUMNS.values()] for line in titled))
-    for note in dict.fromkeys(f"{cell.placement.title}: {cell.note}" for cell in cells if cell.note):
-        click.echo(printable(note))
+        has_passed = asyncio.run(bench_engines(model, as_json, **flags))
+    raise SystemExit(int(not has_passed))

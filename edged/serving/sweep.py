@@ -1,16 +1,34 @@
 """Measures and checks one model on every engine, thread count and batch size asked for."""
 
+import math
+import sys
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 
-from edged.engines.contract import CPU
+from edged.board.sensors import available_memory
+from edged.engines.contract import CPU, LayerTime
 from edged.engines.registry import LAST_RESORT, engine_names
-from edged.errors import CrashError, EdgedError
-from edged.serving.examiner import Examiner
+from edged.errors import CrashError, EdgedError, EngineUnavailableError, ModelError, ResourceExhaustedError
+from edged.serving.examiner import Examiner, Throwaway
 from edged.serving.messages import INT8, Outcome, Placement, Trial
+from edged.serving.probes import Profile, Progress, Rehearse, Tune, Tuned
 from edged.serving.reading import Reading
+from edged.tensors import ITEM_SIZES
+from edged.text import mebibytes
 
 PASS, FAIL, UNVERIFIED, SKIPPED = "PASS", "FAIL", "UNVERIFIED", "SKIPPED"
+
+_PROFILE_SECONDS = 1.0
+_ROOM_FOR_A_ROW = 16  # times its input and output: a MobileNet's activations, and the trial's copies
+
+
+@dataclass(frozen=True)
+class Order:
+    threads: Sequence[int]
+    batches: Sequence[int]
+    seconds: float  # for each cell
+    examples: int | None = None  # for each cell, in place of `seconds`
+    profile: bool = False
 
 
 @dataclass(frozen=True)
@@ -20,64 +38,111 @@ class Cell:
     result: str
     outcome: Outcome | None = None
     note: str = ""
+    layers: Sequence[LayerTime] = ()
 
 
-async def sweep(
-    reading: Reading,
-    examiner: Examiner,
-    threads: Sequence[int],
-    batches: Sequence[int],
-    seconds: float,
-    examples: int,
-) -> AsyncIterator[Cell]:
-    """Each placement gets a process of its own, so that a crash is a result and memory is its alone."""
-    named = examiner.settings.engines
-    source, _ = reading.source(reading.facts.entries[0])
-    standard = await examiner.standard(source)
-    rewrites = ("", INT8) if reading.settings.rewrite and source.entry.is_uint8 else ("",)
-    for engine in named or engine_names():
-        devices = await examiner.devices(engine)
-        if isinstance(devices, str):
-            yield Cell(Placement(engine, ""), 1, FAIL if named else SKIPPED, note=devices)
-            continue
-        for device in devices:
-            if device.on_request and not named:
-                yield Cell(
-                    Placement(engine, device.name), 1, SKIPPED, note="used only when named with --engine"
-                )
+class Sweep:
+    def __init__(self, reading: Reading, examiner: Examiner, order: Order) -> None:
+        self._reading, self._examiner, self._order = reading, examiner, order
+        self._source, _ = reading.source(reading.facts.entries[0])
+        self._is_named = bool(examiner.settings.engines)
+
+    async def cells(self) -> AsyncIterator[Cell]:
+        """Each placement gets a process of its own, so that a crash is a result and memory is its alone."""
+        order, source = self._order, self._source
+        standard = await self._examiner.standard(source)
+        timing = (math.inf, order.examples) if order.examples else (order.seconds, sys.maxsize)
+        async for place in self._places():
+            if isinstance(place, Cell):
+                yield place
                 continue
-            for rewrite in rewrites:
-                for count in threads if device.name == CPU and engine != LAST_RESORT else (1,):
-                    trial = Trial(
-                        source, Placement(engine, device.name, count, rewrite), standard, 1, seconds, examples
-                    )
-                    async for cell in _cells(examiner, trial, batches):
+            is_plain = place.engine == LAST_RESORT
+            may_rewrite = self._reading.settings.rewrite and source.entry.is_uint8 and not is_plain
+            for rewrite in ("", INT8) if may_rewrite else ("",):
+                for threads in order.threads if place.device == CPU and not is_plain else (1,):
+                    placement = replace(place, threads=threads, rewrite=rewrite)
+                    async for cell in self._measure(Trial(source, placement, standard, 1, *timing)):
                         yield cell
 
+    async def tune(self, seconds: float) -> AsyncIterator[tuple[Tune, Progress | Tuned]]:
+        """For this long on each device that can be tuned, at each batch size."""
+        async for place in self._places():
+            if isinstance(place, Cell):
+                continue
+            async with self._examiner.throwaway(self._examiner.settings.trial_seconds + seconds) as process:
+                for rows in self._order.batches:
+                    message = Tune(self._source, place, rows, seconds)
+                    try:
+                        while isinstance(news := await process.ask(message), Progress):
+                            yield message, news
+                    except ModelError:  # its cell will say why
+                        break
+                    except CrashError as error:
+                        raise CrashError(f"the process that tuned {place.title} {error}") from error
+                    if news:
+                        yield message, news
 
-async def _cells(examiner: Examiner, trial: Trial, batches: Sequence[int]) -> AsyncIterator[Cell]:
-    placement, standard = trial.placement, trial.standard
-    is_verified = standard is not None and standard.engine == LAST_RESORT
-    error = None
-    async with examiner.throwaway() as process:
-        for rows in sorted({1, *batches}):  # stacks are checked against single rows
-            runs = max(trial.runs // rows, 1) if rows in batches else 1
-            try:
-                outcome: Outcome = await process.ask(replace(trial, rows=rows, runs=runs))
-            except EdgedError as failure:
-                # An engine may refuse a model that it was not asked for by name; it may never crash.
-                has_crashed = isinstance(failure, CrashError)
-                is_fault = has_crashed or (
-                    rows == 1 and bool(examiner.settings.engines) and not placement.rewrite
-                )
-                note = f"its process {failure}" if has_crashed else str(failure)
-                yield Cell(placement, rows, FAIL if is_fault else SKIPPED, note=note)
-                return
-            error = error if outcome.error is None else outcome.error
-            result = FAIL if outcome.fault else PASS if is_verified else UNVERIFIED
-            if rows in batches or outcome.fault:
-                yield Cell(
-                    placement, rows, result, replace(outcome, error=error), outcome.fault or outcome.note
-                )
-            if outcome.fault:
-                return
+    async def _places(self) -> AsyncIterator[Placement | Cell]:
+        """Each device to try, and a cell for each that is left out."""
+        for engine in dict.fromkeys(self._examiner.settings.engines or engine_names()):
+            devices = await self._examiner.devices(engine)
+            if isinstance(devices, str):
+                yield Cell(Placement(engine, ""), 1, FAIL if self._is_named else SKIPPED, note=devices)
+                continue
+            for device in devices:
+                place = Placement(engine, device.name)
+                if device.on_request and not self._is_named:
+                    yield Cell(place, 1, SKIPPED, note="used only when named with --engine")
+                elif not device.only_for or device.only_for in self._source.entry.operators:
+                    yield place
+
+    async def _measure(self, trial: Trial) -> AsyncIterator[Cell]:
+        order, placement, standard = self._order, trial.placement, trial.standard
+        is_verified = standard is not None and standard.engine == LAST_RESORT
+        limit = sys.maxsize if order.examples else self._examiner.settings.trial_seconds + order.seconds
+        single: Outcome | None = None
+        async with self._examiner.throwaway(limit) as process:
+            for rows in sorted({1, *order.batches}):  # stacks are checked against single rows
+                is_wanted = rows in order.batches
+                try:
+                    if single:
+                        self._check_room(rows, single)
+                    else:
+                        await process.ask(Rehearse(placement))
+                    runs = -(-trial.runs // rows) if is_wanted else 1
+                    outcome: Outcome = await process.ask(replace(trial, rows=rows, runs=runs))
+                    single = single or outcome
+                    layers = await self._layers(process, trial, rows) if is_wanted else ()
+                except CrashError as error:
+                    yield Cell(placement, rows, FAIL, note=f"its process {error}")
+                    return
+                except EdgedError as error:
+                    # Any engine may refuse a model, but a device that is listed must open.
+                    is_broken = isinstance(error, EngineUnavailableError)
+                    yield Cell(placement, rows, FAIL if is_broken else SKIPPED, note=str(error))
+                    return
+                if outcome.fault:
+                    yield Cell(placement, rows, FAIL, outcome, outcome.fault)
+                    return
+                if is_wanted:
+                    result = PASS if is_verified else UNVERIFIED
+                    yield Cell(
+                        placement, rows, result, replace(outcome, error=single.error), outcome.note, layers
+                    )
+
+    async def _layers(self, process: Throwaway, trial: Trial, rows: int) -> Sequence[LayerTime]:
+        if not self._order.profile:
+            return ()
+        seconds = min(trial.seconds, _PROFILE_SECONDS)
+        layers: list[LayerTime] = await process.ask(Profile(trial.source, trial.placement, rows, seconds))
+        return layers
+
+    def _check_room(self, rows: int, single: Outcome) -> None:
+        """On a board, a batch that does not fit would have the kernel kill something, perhaps the daemon."""
+        entry = self._source.entry
+        row = sum(port.size * ITEM_SIZES.get(port.dtype, 1) for port in entry.inputs + entry.outputs)
+        needed = single.stack.memory + rows * row * _ROOM_FOR_A_ROW
+        if needed > (free := available_memory() or needed):
+            raise ResourceExhaustedError(
+                f"a batch of {rows} takes about {mebibytes(needed)}, and {mebibytes(free)} are free"
+            )
