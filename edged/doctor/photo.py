@@ -1,0 +1,67 @@
+"""A model's answers for photos, by the daemon's own way from file to label."""
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from edged.board.resources import machine_memory
+from edged.doctor.findings import Finding
+from edged.errors import EdgedError
+from edged.serving.examiner import Examiner, Throwaway
+from edged.serving.messages import Batch, Done, Limits, Load, Source, Task, Unload
+from edged.serving.model import Endpoint
+from edged.serving.reading import Reading
+from edged.vision.recipe import SCALINGS
+
+
+def scalings(reading: Reading) -> dict[str, Source]:
+    """Where only its scaling keeps a model from taking pictures, each choice that would do."""
+    entry = reading.facts.entries[0]
+    if reading.source(entry)[0].recipe:
+        return {}
+    choices: list[Any] = list(SCALINGS)
+    sources = {
+        choice: replace(reading, settings=replace(reading.settings, normalize=choice)).source(entry)[0]
+        for choice in choices
+    }
+    return {choice: source for choice, source in sources.items() if source.recipe}
+
+
+def has_answers(endpoint: Endpoint) -> bool:
+    return bool(endpoint.classifier) or not isinstance(endpoint.detector, str)
+
+
+async def answers(
+    reading: Reading, endpoint: Endpoint, photos: Mapping[str, bytes], examiner: Examiner
+) -> AsyncIterator[Finding]:
+    sources = {"": endpoint.source} if endpoint.source.recipe else scalings(reading)
+    if not (sources and has_answers(endpoint)):
+        yield Finding("photo", "problem", "the model can neither classify a photo nor detect things in it")
+        return
+    verdict, scoring = endpoint.choices()[0], endpoint.classifier.scoring if endpoint.classifier else None
+    async with examiner.throwaway() as process:
+        for choice, source in sources.items():
+            try:
+                await process.ask(Limits(examiner.settings.max_pixels, machine_memory() // 4, 1))
+                await process.ask(Load(0, source, verdict.placement, verdict.stacks[:1], scoring))
+                found = [await _answer(process, endpoint, *photo) for photo in photos.items()]
+                await process.ask(Unload(0))
+            except EdgedError as error:
+                yield Finding("photo", "problem", str(error))
+                return
+            fix = choice and f'if that is right, add to {reading.files.toml}: normalize = "{choice}"'
+            yield Finding(f"as {choice}" if choice else "photo", "ok", "; ".join(found), fix)
+
+
+async def _answer(process: Throwaway, endpoint: Endpoint, name: str, photo: bytes) -> str:
+    detector = None if isinstance(endpoint.detector, str) else endpoint.detector
+    task = Task((photo,), None, 1, (), 1, detector.search(0, 1, ()) if detector else None)
+    done: Done = await process.ask(Batch(0, [task]))
+    if isinstance(rows := done.results[0], EdgedError):
+        raise type(rows)(f"{name}: {rows}")
+    if not (best := rows[0].boxes if detector else rows[0].classes) or not (
+        namer := detector or endpoint.classifier
+    ):
+        return f"{name}: nothing"
+    index, score = best[0][:2]
+    return f"{name}: {score:.1%} {namer.label(index) or f'class {index}'}"
