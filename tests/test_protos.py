@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
-from tritonclient.grpc import service_pb2
+from tritonclient.grpc import model_config_pb2, service_pb2
 
 from edged.protos import oip
 from tests.support import ROOT
@@ -53,13 +53,15 @@ def declared(stub):
 
 
 def test_the_open_inference_protocol_is_tritons_field_by_field():
-    ours, theirs = (
+    ours, service, config = (
         meaning(FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb))
-        for module in (oip, service_pb2)
+        for module in (oip, service_pb2, model_config_pb2)
     )
+    theirs = service | config
     assert "inference.ModelInferRequest.InferInputTensor.contents" in ours
-    # Both ways for our messages: Triton's have no field that ours lack.
-    messages = {name for name, value in ours.items() if isinstance(value, bool)}
+    # Both ways for our messages: Triton's have no field that ours lack, but for what only Triton can report.
+    reports = {f"inference.{name}" for name in ("ModelStatistics", "InferStatistics")} | config.keys()
+    messages = {name for name, value in ours.items() if isinstance(value, bool)} - reports
     assert ours == {n: value for n, value in theirs.items() if n in ours or n.rpartition(".")[0] in messages}
 
 

@@ -1,15 +1,22 @@
 """The service edged.v1.Inference. Each method answers one request, or one frame of a stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
 
 from edged.api.rpc import Method
 from edged.api.status import model_status
-from edged.errors import InvalidArgumentError
+from edged.api.streams import Opened, Streamed
+from edged.errors import EdgedError, InvalidArgumentError
 from edged.frames import Frame, Picture
 from edged.protos import v1
 from edged.serving.core import DEFAULT_TOP_K, Call, Core
 from edged.serving.tasks import check_image_count, check_tensor_count, find_port
 from edged.tensors import Tensor
+from edged.text import printable
 from edged.vision.geometry import Area, input_area
 
 _FORMATS = {number: name.lower() for name, number in v1.Image.Format.items()}
@@ -97,6 +104,28 @@ def _box(area: Area) -> v1.Box:
     return v1.Box(x_min=area[0], y_min=area[1], x_max=area[2], y_max=area[3])
 
 
+def _streamed(method: Method, request_type: type[Message], response_type: Callable[..., Message]) -> Streamed:
+    def open_frame(message: Any) -> Opened:
+        return Opened(message.request, message.request.model, message.newest, partial(_reply, response_type))
+
+    return Streamed(method, request_type, open_frame)
+
+
+def _reply(
+    response_type: Callable[..., Message], number: int, dropped: int, outcome: Message | EdgedError
+) -> Message:
+    status = v1.FrameStatus(number=number, dropped=dropped)
+    if not isinstance(outcome, EdgedError):
+        return response_type(response=outcome, status=status)
+    status.code, status.message = grpc.StatusCode[outcome.code].value[0], printable(str(outcome))
+    return response_type(status=status)
+
+
+STREAMS = {
+    "ClassifyStream": _streamed(classify, v1.ClassifyStreamRequest, v1.ClassifyStreamResponse),
+    "DetectStream": _streamed(detect, v1.DetectStreamRequest, v1.DetectStreamResponse),
+    "PredictStream": _streamed(predict, v1.PredictStreamRequest, v1.PredictStreamResponse),
+}
 METHODS: dict[str, Method] = {
     "Classify": classify,
     "Detect": detect,

@@ -16,6 +16,7 @@ from edged.api import edged_v1, open_inference
 from edged.api.gate import HANDSHAKE_SECONDS, Gate
 from edged.api.health import Health
 from edged.api.rpc import Context, authorize, service_handler, set_status
+from edged.api.streams import streams_handler
 from edged.board.grpc_clock import mend_grpc_clock
 from edged.errors import EdgedError, SettingsError
 from edged.logs import log
@@ -38,6 +39,8 @@ async def start_grpc(core: Core, gate: Gate) -> tuple[grpc.aio.Server, Address, 
     handlers = [
         service_handler(core, gate, v1, edged_v1.METHODS, {}),
         service_handler(core, gate, oip, open_inference.METHODS, open_inference.RIGHTS),
+        streams_handler(core, gate, v1, edged_v1.STREAMS),
+        streams_handler(core, gate, oip, open_inference.STREAMS),
         Health(core, gate, services).handler(),
     ]
     server = grpc.aio.server(handlers=handlers, options=list(_options(core, gate).items()))

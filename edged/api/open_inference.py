@@ -1,20 +1,23 @@
 """The Open Inference Protocol's service, with image bytes and Triton's extensions."""
 
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 from edged import __version__
-from edged.api import oip_repository, oip_tensors
+from edged.api import oip_models, oip_repository, oip_tensors
 from edged.api.access import Right
 from edged.api.rpc import Method
+from edged.api.streams import Opened, Streamed
 from edged.errors import EdgedError, InvalidArgumentError
 from edged.protos import oip
 from edged.serving.core import Call, Core
 from edged.serving.model import Endpoint
 from edged.serving.tasks import check_image_count, check_tensor_count, find_port
 from edged.tensors import STRING, Tensor, join_strings, split_strings
-from edged.text import quoted
+from edged.text import printable, quoted
 
-_EXTENSIONS = ("classification", "model_repository", "schedule_policy")
+_EXTENSIONS = ("classification", "model_configuration", "model_repository", "schedule_policy", "statistics")
 
 
 async def server_live(core: Core, call: Call, request: oip.ServerLiveRequest) -> oip.ServerLiveResponse:
@@ -133,6 +136,21 @@ def _number(parameters: Mapping[str, oip.InferParameter], name: str) -> int:
     return parameter.int64_param or parameter.uint64_param
 
 
+def _open_frame(request: oip.ModelInferRequest) -> Opened:
+    return Opened(request, request.model_name, False, partial(_stream_reply, request.id))
+
+
+def _stream_reply(request_id: str, number: int, dropped: int, outcome: Any) -> oip.ModelStreamInferResponse:
+    if isinstance(outcome, EdgedError):
+        reply = oip.ModelStreamInferResponse(error_message=printable(str(outcome)))
+        reply.infer_response.id = request_id
+    else:
+        reply = oip.ModelStreamInferResponse(infer_response=outcome)
+    reply.infer_response.parameters["triton_final_response"].bool_param = True
+    return reply
+
+
+STREAMS = {"ModelStreamInfer": Streamed(model_infer, oip.ModelInferRequest, _open_frame)}
 METHODS: dict[str, Method] = {
     "ServerLive": server_live,
     "ServerReady": server_ready,
@@ -140,6 +158,8 @@ METHODS: dict[str, Method] = {
     "ServerMetadata": server_metadata,
     "ModelMetadata": model_metadata,
     "ModelInfer": model_infer,
+    "ModelConfig": oip_models.config,
+    "ModelStatistics": oip_models.statistics,
     "RepositoryIndex": oip_repository.index,
     "RepositoryModelLoad": oip_repository.load,
     "RepositoryModelUnload": oip_repository.unload,

@@ -29,7 +29,7 @@ def service_handler(
     """A method that `rights` does not name needs the right to use models."""
     (service,) = messages.DESCRIPTOR.services_by_name.values()
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
-    for method in service.methods:
+    for method in (each for each in service.methods if each.name in methods):
         name, request_type = method.name, getattr(messages, method.input_type.name)
         handle = partial(_unary, core, gate, name, request_type, methods[name], rights.get(name, Right.USE))
         # The same on the wire as a unary call, but gRPC reads no message until it is asked to,

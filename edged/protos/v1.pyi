@@ -189,6 +189,66 @@ class PredictResponse(_message.Message):
     images: _containers.RepeatedCompositeFieldContainer[ImageInfo]
     def __init__(self, model: _Optional[str] = ..., version: _Optional[str] = ..., outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., images: _Optional[_Iterable[_Union[ImageInfo, _Mapping]]] = ...) -> None: ...
 
+class FrameStatus(_message.Message):
+    __slots__ = ("number", "dropped", "code", "message")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    dropped: int
+    code: int
+    message: str
+    def __init__(self, number: _Optional[int] = ..., dropped: _Optional[int] = ..., code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+
+class ClassifyStreamRequest(_message.Message):
+    __slots__ = ("request", "newest")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_FIELD_NUMBER: _ClassVar[int]
+    request: ClassifyRequest
+    newest: bool
+    def __init__(self, request: _Optional[_Union[ClassifyRequest, _Mapping]] = ..., newest: _Optional[bool] = ...) -> None: ...
+
+class ClassifyStreamResponse(_message.Message):
+    __slots__ = ("response", "status")
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    response: ClassifyResponse
+    status: FrameStatus
+    def __init__(self, response: _Optional[_Union[ClassifyResponse, _Mapping]] = ..., status: _Optional[_Union[FrameStatus, _Mapping]] = ...) -> None: ...
+
+class DetectStreamRequest(_message.Message):
+    __slots__ = ("request", "newest")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_FIELD_NUMBER: _ClassVar[int]
+    request: DetectRequest
+    newest: bool
+    def __init__(self, request: _Optional[_Union[DetectRequest, _Mapping]] = ..., newest: _Optional[bool] = ...) -> None: ...
+
+class DetectStreamResponse(_message.Message):
+    __slots__ = ("response", "status")
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    response: DetectResponse
+    status: FrameStatus
+    def __init__(self, response: _Optional[_Union[DetectResponse, _Mapping]] = ..., status: _Optional[_Union[FrameStatus, _Mapping]] = ...) -> None: ...
+
+class PredictStreamRequest(_message.Message):
+    __slots__ = ("request", "newest")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_FIELD_NUMBER: _ClassVar[int]
+    request: PredictRequest
+    newest: bool
+    def __init__(self, request: _Optional[_Union[PredictRequest, _Mapping]] = ..., newest: _Optional[bool] = ...) -> None: ...
+
+class PredictStreamResponse(_message.Message):
+    __slots__ = ("response", "status")
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    response: PredictResponse
+    status: FrameStatus
+    def __init__(self, response: _Optional[_Union[PredictResponse, _Mapping]] = ..., status: _Optional[_Union[FrameStatus, _Mapping]] = ...) -> None: ...
+
 class ListModelsRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...

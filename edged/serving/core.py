@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from edged.errors import EdgedError, InvalidArgumentError, ResourceExhaustedError, UnavailableError
@@ -11,6 +12,7 @@ from edged.frames import Picture
 from edged.logs import repeated
 from edged.serving.board_metrics import BoardCollector
 from edged.serving.budget import Budget
+from edged.serving.lanes import lanes_of
 from edged.serving.loader import Loader
 from edged.serving.messages import Task
 from edged.serving.metrics import Metrics, StateCollector
@@ -150,6 +152,13 @@ class Core:
 
     def is_ready(self, name: str) -> bool:
         return not self.is_draining and self.repository.is_ready(name)
+
+    def width(self, name: str) -> tuple[int, int]:
+        """How many lanes a model has, and how many rows they hold together."""
+        with suppress(EdgedError):
+            lanes = lanes_of(self.pool.slots.get(self.repository.find(name).default, ()))
+            return len(lanes) or 1, sum(lane.seat.stacks[-1].rows for lane in lanes) or 1
+        return 1, 1
 
     async def drain(self) -> None:
         """Refuse new requests, and wait for those that were accepted."""

@@ -1,10 +1,12 @@
 """The Prometheus metrics. Label values are the daemon's own names, never a client's text."""
 
+import time
 from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.samples import Sample
 
 from edged.serving.messages import Done
 from edged.serving.model import Endpoint
@@ -46,6 +48,7 @@ class Metrics:
             buckets=(1, 2, 4, 8, 16, 32, 64),
         )
         self._inferences = Counter("edged_inferences", "Rows run.", ["model", "engine"], registry=registry)
+        self.last_inference: dict[str, float] = {}  # by model, in seconds since the epoch
         # Looking series up by their labels costs more than recording in them.
         self._of_request: dict[tuple[str, str, str], tuple[Counter, Histogram | None]] = {}
         self._of_batch: dict[tuple[str, str], tuple[Counter, Histogram, list[Histogram]]] = {}
@@ -72,10 +75,17 @@ class Metrics:
             if seconds:
                 decode.observe(seconds)
         if rows := sum(len(result) for result in done.results if isinstance(result, list)):
+            self.last_inference[model] = time.time()
             inferences.inc(rows)
             sizes.observe(rows)
             infer.observe(done.infer)
             postprocess.observe(done.postprocess)
+
+    def samples(self, model: str) -> list[Sample]:
+        """All that has been counted for this model."""
+        metrics = (self._requests, self._durations, self._stages, self._batches)
+        families = (family for metric in metrics for family in metric.collect())
+        return [sample for family in families for sample in family.samples if sample.labels["model"] == model]
 
 
 class StateCollector(Collector):

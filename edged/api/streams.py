@@ -1,0 +1,147 @@
+"""Serves a stream of requests: side by side, answered in order, and never more at once than pays."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError, Message
+
+from edged.api.gate import Gate
+from edged.api.rpc import Context, Method, authorize, set_status
+from edged.errors import EdgedError, InvalidArgumentError, UnavailableError
+from edged.serving.core import Call, Core
+
+_SHARE_OF_QUEUE = 4  # one stream may hold a quarter of the bytes that all requests may
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A protocol's reading of one message of a stream."""
+
+    request: Message
+    model: str
+    is_droppable: bool
+    reply: Callable[[int, int, Any], Message]  # from its number, the count dropped, and a response or error
+
+
+@dataclass(frozen=True)
+class Streamed:
+    method: Method
+    message_type: type[Message]
+    open: Callable[[Any], Opened]
+
+
+def streams_handler(
+    core: Core, gate: Gate, messages: ModuleType, streams: Mapping[str, Streamed]
+) -> grpc.GenericRpcHandler:
+    async def handle(name: str, _: object, context: Context) -> None:
+        try:
+            authorize(gate, context)
+            await _Stream(core, gate, name, streams[name], context).serve()
+        except EdgedError as error:
+            set_status(context, error)
+
+    (service,) = messages.DESCRIPTOR.services_by_name.values()
+    handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+        name: grpc.stream_stream_rpc_method_handler(partial(handle, name)) for name in streams
+    }
+    return grpc.method_handlers_generic_handler(service.full_name, handlers)
+
+
+class _Stream:
+    def __init__(self, core: Core, gate: Gate, name: str, streamed: Streamed, context: Context) -> None:
+        self._core, self._gate, self._name, self._streamed, self._context = (
+            core,
+            gate,
+            name,
+            streamed,
+            context,
+        )
+        self._next: tuple[int, Opened, int] | None = None  # read and not yet begun: number, frame and bytes
+        self._begun: deque[tuple[asyncio.Task[bytes], int]] = deque()  # and not yet sent, with their bytes
+        self._answered = -1  # the number of the last frame begun
+        self._has_changed, self._has_room = asyncio.Event(), asyncio.Event()
+
+    async def serve(self) -> None:
+        reading = asyncio.create_task(self._read())
+        reading.add_done_callback(self._wake)
+        self._core.pool.watchers.append(self._wake)  # which is how a drain is heard of
+        try:
+            while self._begun or self._next or not (reading.done() or self._core.is_draining):
+                if self._begun and self._begun[0][0].done():
+                    await self._context.write(self._begun[0][0].result())
+                    self._begun.popleft()
+                else:
+                    await self._has_changed.wait()
+                    self._has_changed.clear()
+                self._begin()
+            if not reading.done():
+                raise UnavailableError("the daemon is shutting down")
+            reading.result()
+        finally:
+            self._core.pool.watchers.remove(self._wake)
+            for task in (reading, *(task for task, _ in self._begun)):
+                if not task.cancel() and not task.cancelled():
+                    task.exception()  # the caller has gone, so there is nobody to tell
+            self._begun.clear()
+            self._next = None
+
+    async def _read(self) -> None:
+        """Not reading is what makes the sender wait; a frame that may be dropped never does."""
+        number = 0
+        while isinstance(content := await self._gate.intake.read(self._context.read, is_patient=True), bytes):
+            if self._core.is_draining:
+                raise UnavailableError("the daemon is shutting down")
+            try:
+                self._next = (
+                    number,
+                    self._streamed.open(self._streamed.message_type.FromString(content)),
+                    len(content),
+                )
+            except DecodeError as error:
+                expected = self._streamed.message_type.DESCRIPTOR.full_name
+                raise InvalidArgumentError(f"message {number} is not a {expected}") from error
+            number, content = number + 1, b""
+            self._begin()
+            while self._next and not self._next[1].is_droppable:
+                self._has_room.clear()
+                await self._has_room.wait()
+
+    def _begin(self) -> None:
+        if self._next and self._may_begin(*self._next[1:]):
+            (number, frame, size), self._next = self._next, None
+            reply = partial(frame.reply, number, number - self._answered - 1)
+            task = asyncio.create_task(self._answer([frame.request], reply))
+            task.add_done_callback(self._wake)
+            self._begun.append((task, size))
+            self._answered = number
+            self._has_room.set()
+
+    def _may_begin(self, frame: Opened, size: int) -> bool:
+        if not self._begun:
+            return True
+        if size + sum(held for _, held in self._begun) > self._core.budget.queue // _SHARE_OF_QUEUE:
+            return False
+        lanes, rows = self._core.width(frame.model)
+        if frame.is_droppable:  # it would only grow old in a queue, where no newer one can replace it
+            return len(self._begun) < lanes and not any(
+                q.waiting for q in self._core.scheduler.queues.values()
+            )
+        return len(self._begun) < min(2 * rows, self._core.settings.max_queue)
+
+    async def _answer(self, request: list[Message], reply: Callable[[Any], Message]) -> bytes:
+        """The request comes in a list to be taken out of, so that the method alone holds it."""
+        try:
+            with Call(self._core, self._name, self._context.time_remaining()) as call:
+                response = await self._streamed.method(self._core, call, request.pop())
+        except EdgedError as error:
+            return reply(error).SerializeToString()
+        return reply(response).SerializeToString()
+
+    def _wake(self, _: object = None) -> None:
+        self._has_changed.set()

@@ -1,0 +1,59 @@
+"""What the client gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+from edged.connection import RequestError
+from edged.tensors import Tensor
+
+if TYPE_CHECKING:
+    pass
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Class:
+    index: int
+    label: str  # empty where the model has no labels
+    score: float  # a probability
+
+
+class Box(NamedTuple):
+    """In pixels of the upright picture, from its top left corner."""
+
+    x_min: float
+    y_min: float
+    x_max: float
+    y_max: float
+
+
+@dataclass(frozen=True)
+class Detection(Class):
+    box: Box
+
+
+class Detections(list[Detection]):
+    """Best first, with the size of the upright picture."""
+
+    width: int
+    height: int
+
+
+class Outputs(dict[str, Tensor]):
+    """By name. For a picture, also its upright size, and where the model's input lies on it."""
+
+    width = height = 0
+    input_area: Box | None = None
+
+
+@dataclass(frozen=True)
+class Result(Generic[T]):
+    """The answer to one frame of a stream."""
+
+    number: int  # of the frame, from 0
+    value: T | None  # None if it failed
+    error: RequestError | None
+    dropped: int  # frames that gave way to newer ones since the result before

@@ -1,0 +1,213 @@
+"""The two clients. They differ only in how they wait."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
+
+import grpc
+
+from edged.client import questions
+from edged.client.answers import Class, Detections, Outputs, Result
+from edged.client.questions import DetectOptions, Options, Picture, Question
+from edged.client.stream import Stream
+from edged.connection import Connection
+from edged.protos import v1
+
+if TYPE_CHECKING:
+    from edged.client.questions import Inputs
+
+F = TypeVar("F")
+T = TypeVar("T")
+
+
+class Client(Connection):
+    """Threads may share one. The server defaults to $EDGED_SERVER, or else 127.0.0.1:50051."""
+
+    def classify(self, image: Picture, top_k: int = 5, **options: Unpack[Options]) -> list[Class]:
+        """The most likely classes, best first."""
+        return self.classify_many([image], top_k, **options)[0]
+
+    def classify_many(
+        self, images: Iterable[Picture], top_k: int = 5, **options: Unpack[Options]
+    ) -> list[list[Class]]:
+        """As `classify`, for several images in one request."""
+        return self._ask(questions.classify(images, top_k, **options))
+
+    def detect(self, image: Picture, **options: Unpack[DetectOptions]) -> Detections:
+        """The objects in a picture, best first."""
+        return self.detect_many([image], **options)[0]
+
+    def detect_many(self, images: Iterable[Picture], **options: Unpack[DetectOptions]) -> list[Detections]:
+        return self._ask(questions.detect(images, **options))
+
+    def predict(self, inputs: Inputs, outputs: Sequence[str] = (), **options: Unpack[Options]) -> Outputs:
+        """The outputs for a picture, one array or arrays by name. `Tensor.numpy()` gives an array."""
+        return self._ask(questions.predict(inputs, outputs, **options))
+
+    def classify_stream(
+        self, frames: Iterable[Picture], top_k: int = 5, newest: bool = False, **options: Unpack[Options]
+    ) -> Iterator[Result[list[Class]]]:
+        """Results in order, a bad frame's too. With `newest`, frames are dropped while the model is busy."""
+        return self._stream(
+            "Classify", frames, lambda f: questions.classify([f], top_k, **options).single(), newest, options
+        )
+
+    def detect_stream(
+        self, frames: Iterable[Picture], newest: bool = False, **options: Unpack[DetectOptions]
+    ) -> Iterator[Result[Detections]]:
+        return self._stream(
+            "Detect", frames, lambda f: questions.detect([f], **options).single(), newest, options
+        )
+
+    def predict_stream(
+        self,
+        frames: Iterable[Inputs],
+        outputs: Sequence[str] = (),
+        newest: bool = False,
+        **options: Unpack[Options],
+    ) -> Iterator[Result[Outputs]]:
+        return self._stream(
+            "Predict", frames, lambda f: questions.predict(f, outputs, **options), newest, options
+        )
+
+    def models(self, timeout: float | None = None) -> list[v1.ModelStatus]:
+        return self._ask(questions.models(timeout))
+
+    def model(self, name: str = "", timeout: float | None = None) -> v1.ModelStatus:
+        return self._ask(questions.model(name, timeout))
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _ask(self, question: Question[T]) -> T:
+        try:
+            return question.read(self._send(question.method, question.request, question.timeout))
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+
+    def _stream(
+        self,
+        method: str,
+        frames: Iterable[F],
+        ask: Callable[[F], Question[T]],
+        newest: bool,
+        options: Options,
+    ) -> Iterator[Result[T]]:
+        stream = Stream(method, ask, newest)
+        call = self._send(stream.method, stream.requests(frames), options.get("timeout"))
+        try:
+            yield from map(stream.result, call)
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+        finally:
+            call.cancel()
+        stream.finish()
+
+
+class AsyncClient(Connection):
+    """`Client` for asyncio. Make it inside the event loop that will use it."""
+
+    channels = grpc.aio
+
+    async def classify(self, image: Picture, top_k: int = 5, **options: Unpack[Options]) -> list[Class]:
+        return (await self.classify_many([image], top_k, **options))[0]
+
+    async def classify_many(
+        self, images: Iterable[Picture], top_k: int = 5, **options: Unpack[Options]
+    ) -> list[list[Class]]:
+        return await self._ask(questions.classify(images, top_k, **options))
+
+    async def detect(self, image: Picture, **options: Unpack[DetectOptions]) -> Detections:
+        return (await self.detect_many([image], **options))[0]
+
+    async def detect_many(
+        self, images: Iterable[Picture], **options: Unpack[DetectOptions]
+    ) -> list[Detections]:
+        return await self._ask(questions.detect(images, **options))
+
+    async def predict(
+        self, inputs: Inputs, outputs: Sequence[str] = (), **options: Unpack[Options]
+    ) -> Outputs:
+        return await self._ask(questions.predict(inputs, outputs, **options))
+
+    def classify_stream(
+        self,
+        frames: Iterable[Picture] | AsyncIterable[Picture],
+        top_k: int = 5,
+        newest: bool = False,
+        **options: Unpack[Options],
+    ) -> AsyncIterator[Result[list[Class]]]:
+        return self._stream(
+            "Classify", frames, lambda f: questions.classify([f], top_k, **options).single(), newest, options
+        )
+
+    def detect_stream(
+        self,
+        frames: Iterable[Picture] | AsyncIterable[Picture],
+        newest: bool = False,
+        **options: Unpack[DetectOptions],
+    ) -> AsyncIterator[Result[Detections]]:
+        return self._stream(
+            "Detect", frames, lambda f: questions.detect([f], **options).single(), newest, options
+        )
+
+    def predict_stream(
+        self,
+        frames: Iterable[Inputs] | AsyncIterable[Inputs],
+        outputs: Sequence[str] = (),
+        newest: bool = False,
+        **options: Unpack[Options],
+    ) -> AsyncIterator[Result[Outputs]]:
+        return self._stream(
+            "Predict", frames, lambda f: questions.predict(f, outputs, **options), newest, options
+        )
+
+    async def models(self, timeout: float | None = None) -> list[v1.ModelStatus]:
+        return await self._ask(questions.models(timeout))
+
+    async def model(self, name: str = "", timeout: float | None = None) -> v1.ModelStatus:
+        return await self._ask(questions.model(name, timeout))
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _ask(self, question: Question[T]) -> T:
+        try:
+            return question.read(await self._send(question.method, question.request, question.timeout))
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+
+    async def _stream(
+        self,
+        method: str,
+        frames: Iterable[F] | AsyncIterable[F],
+        ask: Callable[[F], Question[T]],
+        newest: bool,
+        options: Options,
+    ) -> AsyncIterator[Result[T]]:
+        stream = Stream(method, ask, newest)
+        requests = (
+            stream.async_requests(frames) if isinstance(frames, AsyncIterable) else stream.requests(frames)
+        )
+        call = self._send(stream.method, requests, options.get("timeout"))
+        try:
+            async for response in call:
+                yield stream.result(response)
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+        finally:
+            call.cancel()
+        stream.finish()

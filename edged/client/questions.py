@@ -1,0 +1,118 @@
+"""Each call as a message to send and a way to read its reply, for both clients."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar
+
+from edged.client.answers import Box, Class, Detection, Detections, Outputs
+from edged.frames import Frame
+from edged.protos import v1
+from edged.tensors import Tensor
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+    from numpy.typing import NDArray
+
+T = TypeVar("T")
+U = TypeVar("U")
+Picture = bytes | str | os.PathLike[str] | Frame  # a picture file's content or path, or a raw frame
+if TYPE_CHECKING:
+    Inputs = Picture | Tensor | NDArray[Any] | Mapping[str, Tensor | NDArray[Any]]
+
+
+class Options(TypedDict, total=False):
+    model: str  # may be left out where the daemon serves one model
+    signature: str
+    priority: int  # from 1, the most urgent, to 9; the default is 5
+    timeout: float | None  # seconds; the daemon refuses at once what it cannot answer in that time
+
+
+class DetectOptions(Options, total=False):
+    threshold: float | None  # the lowest score; the default is 0.5
+    max_detections: int
+    labels: Sequence[str]  # only these classes
+
+
+@dataclass(frozen=True)
+class Question(Generic[T]):
+    """A call, apart from how it is waited for."""
+
+    method: str
+    request: Message
+    timeout: float | None
+    read: Callable[[Any], T]
+
+    def single(self: Question[list[U]]) -> Question[U]:
+        """For a question about one image."""
+        read = self.read
+        return Question(self.method, self.request, self.timeout, lambda response: read(response)[0])
+
+
+def classify(
+    images: Iterable[Picture], top_k: int, timeout: float | None = None, **fields: Any
+) -> Question[list[list[Class]]]:
+    def read(response: v1.ClassifyResponse) -> list[list[Class]]:
+        return [[Class(c.index, c.label, c.score) for c in result.classes] for result in response.results]
+
+    request = v1.ClassifyRequest(top_k=top_k, **fields)
+    for image in images:
+        request.images.add(**_image(image))
+    return Question("Classify", request, timeout, read)
+
+
+def detect(
+    images: Iterable[Picture], timeout: float | None = None, labels: Sequence[str] = (), **fields: Any
+) -> Question[list[Detections]]:
+    def one(result: v1.Detections) -> Detections:
+        found = Detections(Detection(d.index, d.label, d.score, _box(d.box)) for d in result.detections)
+        found.width, found.height = result.width, result.height
+        return found
+
+    request = v1.DetectRequest(labels=[labels] if isinstance(labels, str) else labels, **fields)
+    for image in images:
+        request.images.add(**_image(image))
+    return Question("Detect", request, timeout, lambda response: list(map(one, response.results)))
+
+
+def _image(image: Picture) -> dict[str, Any]:
+    """The fields of an Image."""
+    if isinstance(image, Frame):
+        return vars(image) | {"data": bytes(image.data), "format": image.format.upper()}
+    if hasattr(image, "shape") and len(image.shape) > 1:
+        raise TypeError('an array does not say how its pixels lie; send Frame.of(array, "rgb") or "bgr"')
+    return {"data": Path(image).read_bytes() if isinstance(image, str | os.PathLike) else bytes(image)}
+
+
+def _box(box: v1.Box) -> Box:
+    return Box(box.x_min, box.y_min, box.x_max, box.y_max)
+
+
+def predict(
+    inputs: Inputs, outputs: Sequence[str], timeout: float | None = None, **fields: Any
+) -> Question[Outputs]:
+    def read(response: v1.PredictResponse) -> Outputs:
+        found = Outputs((t.name, Tensor(t.name, t.dtype, tuple(t.shape), t.data)) for t in response.outputs)
+        for image in response.images:
+            found.width, found.height, found.input_area = image.width, image.height, _box(image.input_area)
+        return found
+
+    request = v1.PredictRequest(outputs=outputs, **fields)
+    if isinstance(inputs, bytes | str | os.PathLike | Frame):
+        request.images.add(**_image(inputs))
+        return Question("Predict", request, timeout, read)
+    for name, value in inputs.items() if isinstance(inputs, Mapping) else [("", inputs)]:
+        tensor = value if isinstance(value, Tensor) else Tensor.of(value)
+        request.inputs.add(name=name or tensor.name, dtype=tensor.dtype, shape=tensor.shape, data=tensor.data)
+    return Question("Predict", request, timeout, read)
+
+
+def models(timeout: float | None) -> Question[list[v1.ModelStatus]]:
+    return Question("ListModels", v1.ListModelsRequest(), timeout, lambda response: list(response.models))
+
+
+def model(name: str, timeout: float | None) -> Question[v1.ModelStatus]:
+    return Question("GetModel", v1.GetModelRequest(model=name), timeout, lambda status: status)

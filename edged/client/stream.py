@@ -1,0 +1,55 @@
+"""Frames as a stream's requests, and its responses as results."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+import grpc
+
+from edged.client.answers import Result
+from edged.client.questions import Question
+from edged.connection import RequestError
+from edged.protos import v1
+
+F = TypeVar("F")
+T = TypeVar("T")
+
+_CODES = {code.value[0]: code.name for code in grpc.StatusCode}
+
+
+class Stream(Generic[F, T]):
+    """gRPC would only log an error of the frames' source. This ends the stream, and then raises it."""
+
+    def __init__(self, method: str, ask: Callable[[F], Question[T]], newest: bool) -> None:
+        self.method = f"{method}Stream"
+        self._ask, self._newest = ask, newest
+        self._error: Exception | None = None
+
+    def requests(self, frames: Iterable[F]) -> Iterator[object]:
+        try:
+            yield from map(self._request, frames)
+        except Exception as error:
+            self._error = error
+
+    async def async_requests(self, frames: AsyncIterable[F]) -> AsyncIterator[object]:
+        try:
+            async for frame in frames:
+                yield self._request(frame)
+        except Exception as error:
+            self._error = error
+
+    def result(self, reply: Any) -> Result[T]:
+        status = reply.status
+        if status.code:
+            return Result(
+                status.number, None, RequestError(status.message, _CODES[status.code]), status.dropped
+            )
+        return Result(status.number, self._read(reply.response), None, status.dropped)
+
+    def finish(self) -> None:
+        if self._error:
+            raise self._error
+
+    def _request(self, frame: F) -> object:
+        question = self._ask(frame)
+        self._read = question.read
+        return getattr(v1, f"{self.method}Request")(request=question.request, newest=self._newest)
