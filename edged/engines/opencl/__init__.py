@@ -1,0 +1,9 @@
+"""The `opencl` engine: whole graphs on a GPU, with kernels built for each layer's shape.
+
+A graph goes through `lowering` (fused layers), `forms` and `tiles` (how each is launched), `sources`
+(OpenCL C), and `stream` (buffers and launches). `runner` holds the memory that callers see.
+"""
+
+from edged.engines.opencl.engine import OpenclEngine
+
+__all__ = ["OpenclEngine"]

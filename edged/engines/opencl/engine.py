@@ -1,0 +1,163 @@
+"""The engine's options and devices. What needs pyopencl is imported only after `driver` has found it."""
+
+from __future__ import annotations
+
+import difflib
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from edged.engines.contract import CPU, Device, Engine, Program, Runner
+from edged.engines.opencl import driver
+from edged.errors import EngineUnavailableError, SettingsError
+
+if TYPE_CHECKING:
+    from edged.engines.opencl.gpu import Gpu
+    from edged.engines.opencl.tuner import Tuning
+
+_EXPECTED: dict[str, tuple[tuple[type, ...], str]] = {
+    "device": ((str, int), "part of a device's name, or its index"),
+    "library": ((str,), "the path of the driver's library"),
+    "fp16": ((bool,), "true or false"),
+}
+
+_lock = threading.Lock()
+_open_devices: dict[str, Gpu] = {}
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str | int | None = None
+    library: str | None = None
+    fp16: bool = False
+
+
+def _parse(options: Mapping[str, Any]) -> Options:
+    for name, value in options.items():
+        if name not in _EXPECTED:
+            nearest = difflib.get_close_matches(name, _EXPECTED, 1, cutoff=0)[0]
+            raise SettingsError(
+                f"the opencl engine has no option {name!r}; did you mean {nearest!r}? It has {', '.join(_EXPECTED)}"
+            )
+        types, expected = _EXPECTED[name]
+        if type(value) not in types or value == "":
+            raise SettingsError(f"the opencl engine's `{name}` is {value!r}; expected {expected}")
+    return Options(**options)
+
+
+class OpenclEngine(Engine):
+    def __init__(self, options: Mapping[str, object] | None = None) -> None:
+        super().__init__(options)
+        self._options = _parse(self.options)
+
+    def devices(self) -> list[Device]:
+        found = self._selected()
+        from edged.engines.opencl.gpu import identity, is_cpu
+
+        precision = ", fp16" if self._options.fp16 else ""
+        # On a GPU, a second runner uploads and launches while the first one computes.
+        return [
+            Device(
+                name,
+                identity(device) + precision,
+                lanes=1 if is_cpu(device) else 2,
+                on_request=is_cpu(device),
+            )
+            for name, device in found.items()
+        ]
+
+    def load(self, program: Program, device: str = CPU, threads: int = 1) -> Runner:
+        """Without a `device`, on the first of `devices`."""
+        gpu = self.open(device)
+        from edged.engines.opencl.choices import Choices
+        from edged.engines.opencl.planning import plan_job
+        from edged.engines.opencl.runner import OpenclRunner
+
+        job = plan_job(program.graph, gpu, self._options.fp16)
+        return OpenclRunner(gpu, job, Choices(gpu.hardware, gpu.store, job.half))
+
+    def tune(
+        self, program: Program, device: str, seconds: float, progress: Callable[[int, int], None]
+    ) -> Tuning:
+        """Search for faster kernels for about `seconds`, and keep them for every later `load`.
+
+        `progress` is told how much is done and how much there is in all. Compiles in spawned processes.
+        """
+        gpu = self.open(device)
+        from edged.engines.opencl.planning import plan_job
+        from edged.engines.opencl.tuner import tune
+
+        name = next(name for name, opened in _open_devices.items() if opened is gpu)
+        reopen = _Reopen(self._options.library, name)
+        return tune(gpu, plan_job(program.graph, gpu, self._options.fp16), seconds, progress, reopen)
+
+    def open(self, name: str = CPU) -> Gpu:
+        """The device of this name, opened once in a process so that its runners share their weights."""
+        found = self._selected()
+        import pyopencl as cl
+
+        from edged.engines.opencl.gpu import Gpu
+
+        name = next(iter(found)) if name == CPU else name
+        if name not in found:
+            raise EngineUnavailableError(f"there is no OpenCL device {name!r}; there are {_listing(found)}")
+        with _lock:
+            if name not in _open_devices:
+                try:
+                    _open_devices[name] = Gpu(found[name])
+                except cl.Error as error:
+                    raise EngineUnavailableError(
+                        driver.refused_access()
+                        or f"the OpenCL device {name!r} cannot be opened ({error}); check that its kernel "
+                        "driver matches the library, and that no other program has taken its memory"
+                    ) from error
+            return _open_devices[name]
+
+    def _selected(self) -> dict[str, Any]:
+        found = _named(driver.find_devices(self._options.library))
+        wanted = self._options.device
+        if wanted is None:
+            return found
+        if isinstance(wanted, int) or wanted.isdecimal():
+            names = [name for index, name in enumerate(found) if index == int(wanted)]
+        else:
+            names = (
+                [wanted] if wanted in found else [name for name in found if wanted.lower() in name.lower()]
+            )
+        if not names:
+            raise EngineUnavailableError(
+                f"the opencl engine's `device` is {wanted!r}, which matches none of {_listing(found)}; "
+                "set it to one of those indices or to part of a name"
+            )
+        return {name: found[name] for name in names}
+
+
+@dataclass(frozen=True)
+class _Reopen:
+    """Opens the same device in another process."""
+
+    library: str | None
+    name: str
+
+    def __call__(self) -> Gpu:
+        return OpenclEngine({"library": self.library} if self.library else {}).open(self.name)
+
+
+def _named(devices: list[Any]) -> dict[str, Any]:
+    """Real GPUs first, the largest at the front. The second of two alike is "NAME #2"."""
+    from edged.engines.opencl.gpu import is_cpu
+
+    named, seen = {}, Counter([CPU])
+    for device in sorted(
+        devices, key=lambda d: (is_cpu(d), bool(d.host_unified_memory), -d.max_compute_units)
+    ):
+        name = " ".join(device.name.split())
+        seen[name] += 1
+        named[name if seen[name] == 1 else f"{name} #{seen[name]}"] = device
+    return named
+
+
+def _listing(devices: Mapping[str, Any]) -> str:
+    return ", ".join(f"{index}: {name!r}" for index, name in enumerate(devices))

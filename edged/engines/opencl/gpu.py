@@ -1,0 +1,129 @@
+"""One open device, and what all runners on it share: built programs and uploaded weights."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+import pyopencl as cl
+
+from edged import __version__
+from edged.engines.opencl.layers import Table
+from edged.engines.opencl.store import Store
+from edged.engines.opencl.tiles import Hardware
+from edged.engines.reference.results import dequantize
+from edged.graph.form import Array, Shape, Tensor
+
+_BUILD_OPTIONS = ["-cl-std=CL1.2", "-cl-mad-enable", "-w"]
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A buffer that stays on the device for as long as some runner holds this."""
+
+    buffer: cl.Buffer
+
+
+def identity(device: cl.Device) -> str:
+    return (
+        f"{device.name.strip()}, {device.platform.version.strip()}, driver {device.driver_version.strip()}, "
+        f"pyopencl {cl.VERSION_TEXT}, edged {__version__}"
+    )
+
+
+def is_cpu(device: cl.Device) -> bool:
+    return bool(device.type & cl.device_type.CPU)
+
+
+class Gpu:
+    def __init__(self, device: cl.Device) -> None:
+        self.device = device
+        self.context = cl.Context([device])
+        self.store = Store(identity(device))
+        self.hardware = Hardware(
+            device.max_compute_units,
+            min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            device.local_mem_size,
+            desktop=device.local_mem_type == cl.device_local_mem_type.LOCAL and not is_cpu(device),
+        )
+        self.shares_memory = bool(device.host_unified_memory)
+        self.has_half = "cl_khr_fp16" in device.extensions.split()
+        self._programs: WeakValueDictionary[str, cl.Program] = WeakValueDictionary()
+        self._constants: WeakValueDictionary[object, Constant] = WeakValueDictionary()
+        self._uploading = threading.Lock()
+
+    def compile(self, source: str) -> cl.Program:
+        return cl.Program(self.context, source).build(_BUILD_OPTIONS, cache_dir=False)
+
+    def from_binary(self, binary: bytes) -> cl.Program:
+        return cl.Program(self.context, [self.device], [binary]).build(_BUILD_OPTIONS)
+
+    def program(self, source: str) -> cl.Program:
+        """From memory, else from the cache, else from the compiler."""
+        program = self._programs.get(source)
+        if program is None and (binary := self.store.read("programs", source)):
+            with suppress(cl.Error):
+                program = self.from_binary(binary)
+        if program is None:
+            program = self.compile(source)
+            self.store.write("programs", source, binary_of(program))
+        return self._programs.setdefault(source, program)
+
+    def prepare(self, sources: Iterable[str]) -> list[cl.Program | None]:
+        """Build programs side by side. While the result is held, `program` has them at hand."""
+
+        def attempt(source: str) -> cl.Program | None:
+            with suppress(cl.Error):  # reported by the layer that needs it, if it has no other
+                return self.program(source)
+            return None
+
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4)) as pool:
+            return list(pool.map(attempt, dict.fromkeys(sources)))
+
+    def constant(self, content: Table | Tensor, half: bool = False) -> Constant:
+        """A packed table, or a tensor as it is stored. Found by content, as each runner has its own graph."""
+        tensor = content.tensor if isinstance(content, Table) else content
+        values = np.ascontiguousarray(tensor.data)
+        layout = (content.pack, content.narrows and half) if isinstance(content, Table) else None
+        key = hashlib.sha256(values.data).digest(), tensor.shape, tensor.dtype, tensor.quantization, layout
+        with self._uploading:
+            found = self._constants.get(key)
+            if found is None:
+                if layout:
+                    pack, narrow = layout
+                    values = np.ascontiguousarray(
+                        pack(dequantize(values, tensor)), np.float16 if narrow else np.float32
+                    )
+                found = self._constants[key] = Constant(self.buffer_of(values))
+            return found
+
+    def buffer(self, size: int, mappable: bool = False) -> cl.Buffer:
+        flags = cl.mem_flags.READ_WRITE | (cl.mem_flags.ALLOC_HOST_PTR if mappable else 0)
+        return cl.Buffer(self.context, flags, max(size, 1))
+
+    def buffer_of(self, values: Array) -> cl.Buffer:
+        return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
+
+    def pinned(self, queue: cl.CommandQueue, shape: Shape, dtype: str) -> Array:
+        """Host memory that the device copies to and from at full speed."""
+        memory = np.zeros(shape, dtype)
+        if self.shares_memory or not memory.size:
+            return memory
+        return mapped(queue, self.buffer(memory.nbytes, mappable=True), shape, dtype)
+
+
+def mapped(queue: cl.CommandQueue, buffer: cl.Buffer, shape: Shape, dtype: str) -> Array:
+    """The buffer's memory. Its `base` is the mapping, which ends when released or collected."""
+    access = cl.map_flags.READ | cl.map_flags.WRITE
+    memory: Any = cl.enqueue_map_buffer(queue, buffer, access, 0, shape, np.dtype(dtype))[0]
+    return memory  # type: ignore[no-any-return]
+
+
+def binary_of(program: cl.Program) -> bytes:
+    return bytes(program.get_info(cl.program_info.BINARIES)[0])

@@ -1,0 +1,29 @@
+"""Weights as the kernels read them: in quads of channels, and the same whatever the batch or the tile."""
+
+import numpy as np
+
+from edged.graph.form import Array
+
+# Winograd's G for F(4, 3), at the points that winograd.cl uses.
+_G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+
+
+def _whole_quads(values: Array, axes: int) -> Array:
+    """With zeros added along its last `axes` axes."""
+    padding = [(0, 0)] * (values.ndim - axes) + [(0, -size % 4) for size in values.shape[-axes:]]
+    return np.pad(values, padding)
+
+
+def channels(values: Array) -> Array:
+    """A bias, depthwise weights or any other table whose last axis is already the channels."""
+    return _whole_quads(values, 1)
+
+
+def matrix(weights: Array) -> Array:
+    """From [result channel]...[source channel] to ...[source channel][result channel]."""
+    return _whole_quads(np.moveaxis(weights, 0, -1), 2)
+
+
+def winograd(weights: Array) -> Array:
+    """A 3 × 3 filter as 36 matrices."""
+    return (np.kron(_G, _G) @ matrix(weights).reshape(9, -1)).astype(np.float32)

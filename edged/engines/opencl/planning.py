@@ -1,0 +1,68 @@
+"""Decisions about a whole graph: its precision, and whether its batch is cut to overlap the upload."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edged.engines.opencl.gpu import Gpu
+from edged.engines.opencl.layers import Plan
+from edged.engines.opencl.lowering import lower
+from edged.errors import ModelError
+from edged.graph.edit import substitute
+from edged.graph.form import Graph
+from edged.graph.passes.batch import stack
+
+# From this size on, an upload takes longer than launching every kernel once more.
+LARGE_UPLOAD = 12 << 20
+PARTS = 2
+
+
+@dataclass(frozen=True)
+class Job:
+    graph: Graph
+    plan: Plan  # for one part of the batch
+    parts: int
+    half: bool
+    note: str
+
+
+def plan_job(graph: Graph, gpu: Gpu, fp16: bool) -> Job:
+    plan, parts = lower(graph), 1
+    upload = sum(tensor.size * np.dtype(tensor.dtype).itemsize for tensor in graph.inputs)
+    if (
+        not gpu.shares_memory
+        and upload >= LARGE_UPLOAD
+        and not plan.host_ops()
+        and (part := _part(graph, PARTS))
+    ):
+        plan, parts = lower(part), PARTS
+
+    # Quantised layers stay in float32, where their sums round as the integer ones do.
+    is_float = all(layer.result.dtype == "float32" for layer in plan.layers() if layer.kernel == "conv")
+    half = fp16 and gpu.has_half and is_float
+    notes = []
+    if kinds := sorted({op.kind for op in plan.host_ops()}):
+        notes.append(f"runs on the host: {', '.join(kinds)}")
+    if half:
+        notes.append("computes in fp16")
+    elif fp16:
+        notes.append(
+            f"fp16 is not used, as {'the device lacks it' if is_float else 'the model is quantised'}"
+        )
+    return Job(graph, plan, parts, half, "; ".join(notes))
+
+
+def _part(graph: Graph, parts: int) -> Graph | None:
+    """The graph which, stacked, is this one."""
+    varying = set(graph.inputs)
+    for op in graph.ops:
+        if not varying.isdisjoint(op.inputs):
+            varying.update(op.outputs)
+    if any(not tensor.shape or tensor.shape[0] % parts for tensor in varying):
+        return None
+    part = substitute(graph, {t: replace(t, shape=(t.shape[0] // parts, *t.shape[1:])) for t in varying})
+    try:
+        stack(part, parts)
+    except ModelError:
+        return None
+    return part

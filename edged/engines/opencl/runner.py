@@ -1,0 +1,115 @@
+"""A loaded graph: inputs go up, every stream runs its part, and the outputs come down."""
+
+import numpy as np
+import pyopencl as cl
+
+from edged.engines.contract import Runner
+from edged.engines.opencl import forms
+from edged.engines.opencl.choices import Choices
+from edged.engines.opencl.gpu import Gpu
+from edged.engines.opencl.inlets import Inlet, PixelInlet
+from edged.engines.opencl.launch import LaunchError
+from edged.engines.opencl.layers import Plan
+from edged.engines.opencl.memory import Layout, lay_out
+from edged.engines.opencl.planning import Job
+from edged.engines.opencl.stream import Stream
+from edged.errors import ModelError, UnavailableError
+from edged.graph.form import Array, Tensor
+
+_SMALLER = "use a smaller batch or model, or another engine"
+
+
+class OpenclRunner(Runner):
+    def __init__(self, gpu: Gpu, job: Job, choices: Choices) -> None:
+        self.note = job.note
+        plan = forms.choose(job.plan, job.half, choices.form)
+        layout = lay_out(plan, job.half)
+        _check_size(gpu, plan, layout, job.parts)
+        try:
+            self._bind(gpu, job, plan, layout, choices)
+        except (cl.Error, LaunchError) as error:
+            raise ModelError(f"the OpenCL device has no room for the model ({error}); {_SMALLER}") from error
+
+    def _bind(self, gpu: Gpu, job: Job, plan: Plan, layout: Layout, choices: Choices) -> None:
+        queues = [cl.CommandQueue(gpu.context) for _ in range(job.parts)]
+        on_host = dict.fromkeys(plan.read_by_host())
+        inlets = {
+            part: Inlet(
+                gpu, queues, whole.shape, whole.dtype, staged=part in on_host or part not in layout.types
+            )
+            for part, whole in zip(plan.inputs, job.graph.inputs, strict=True)
+        }
+        # Each with a first axis for the parts.
+        host: dict[Tensor, Array] = {}
+        for tensor in on_host:
+            if tensor in inlets:
+                host[tensor] = inlets[tensor].memory().reshape(job.parts, *tensor.shape)
+            elif tensor in layout.slots:
+                host[tensor] = gpu.pinned(queues[0], (job.parts, *tensor.shape), tensor.dtype)
+        self.streams = []
+        for part, queue in enumerate(queues):
+            buffers = {tensor: inlet.buffers[part] for tensor, inlet in inlets.items()}
+            views = {tensor: memory[part, ...] for tensor, memory in host.items()}
+            self.streams.append(Stream(gpu, queue, plan, layout, choices, buffers, views))
+
+        self._inlets = list(inlets.values())
+        self._uploads: list[Inlet | PixelInlet] = [inlet for t, inlet in inlets.items() if t in layout.types]
+        self._outputs = plan.outputs
+        self._joined = None
+        if job.parts > 1:
+            pairs = zip(plan.outputs, job.graph.outputs, strict=True)
+            self._joined = [host[plan.root(part)].reshape(whole.shape) for part, whole in pairs]
+
+        self._pixels, self._pixels_next = None, False
+        for image in plan.inputs[:1]:
+            if image.dtype == "float32" and image.shape and image in layout.types and image not in on_host:
+                self._pixels = PixelInlet(gpu, queues, job.graph.inputs[0].shape, inlets[image])
+        self._finish()
+
+    def input(self, index: int) -> Array:
+        self._pixels_next &= index != 0
+        return self._inlets[index].memory()
+
+    def pixel_input(self, scale: Array, offset: Array) -> Array | None:
+        memory = self._pixels.memory(scale, offset) if self._pixels else None
+        self._pixels_next = memory is not None
+        return memory
+
+    def run(self) -> list[Array]:
+        uploads = [self._pixels, *self._uploads[1:]] if self._pixels and self._pixels_next else self._uploads
+        self._pixels_next = False
+        try:
+            for inlet in uploads:
+                inlet.send()
+            for stream in self.streams:
+                stream.start()
+            self._finish()
+        except (cl.Error, LaunchError) as error:
+            raise UnavailableError(f"the OpenCL device failed during a run ({error}); try again") from error
+        return self._joined or [np.asarray(self.streams[0].value(t), order="C") for t in self._outputs]
+
+    def _finish(self) -> None:
+        for stream in self.streams:
+            stream.finish()
+
+    def close(self) -> None:
+        self.streams, self._inlets, self._uploads, self._pixels, self._joined = [], [], [], None, None
+
+
+def _check_size(gpu: Gpu, plan: Plan, layout: Layout, parts: int) -> None:
+    """Refuse before allocating: drivers allocate lazily, and on a board the kernel's answer is to kill."""
+    weights = [4 * table.tensor.size for table in {t for layer in plan.layers() for t in layer.tables if t}]
+    buffers = [
+        *layout.sizes,
+        *(t.size * np.dtype(t.dtype).itemsize for t in plan.inputs if t in layout.types),
+    ]
+    total, largest = sum(weights) + parts * sum(buffers), max((*weights, *buffers), default=0)
+    for what, size, limit in (
+        ("in all", total, gpu.device.global_mem_size),
+        ("in one buffer", largest, min(gpu.device.max_mem_alloc_size, 2**31 - 1)),  # kernels index with int
+    ):
+        if size > limit:
+            raise ModelError(
+                f"the model needs {size / 2**20:,.0f} MiB {what}, and the OpenCL device allows "
+                f"{limit / 2**20:,.0f} MiB; {_SMALLER}"
+            )

@@ -1,0 +1,182 @@
+"""Searches for each layer's fastest tile within a time limit, trusting no kernel that it has not checked."""
+
+import multiprocessing
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyopencl as cl
+
+from edged.engines.contract import run
+from edged.engines.opencl import forms
+from edged.engines.opencl.choices import Choices, Timing
+from edged.engines.opencl.gpu import Gpu, binary_of
+from edged.engines.opencl.layers import Layer
+from edged.engines.opencl.planning import Job
+from edged.engines.opencl.runner import OpenclRunner
+from edged.engines.opencl.testbed import Testbed, agree, noise
+from edged.engines.opencl.tiles import Tile
+from edged.errors import EdgedError
+from edged.graph.form import Array
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Seconds for one whole run. Choices that did not make it faster are not kept."""
+
+    before: float
+    after: float
+    tried: int
+    rejected: int  # kernels that failed to build or launch, or gave a wrong result
+
+
+class Search:
+    """The tiles tried for one kind of layer, and which to try next."""
+
+    def __init__(self, layer: Layer, choices: Choices) -> None:
+        self.layer = layer
+        self.count = 0  # how many layers of the graph are of this kind
+        self.asked = 0
+        self.timings: list[Timing] = []
+        self.expected: Array | None = None
+        self._table, self._estimates = choices.ranked(layer)
+        self._open = np.ones(len(self._table), bool)
+        self._first = choices.tiles(layer)[0]
+
+    @property
+    def best(self) -> Timing:
+        return min(self.timings, key=lambda timing: timing.microseconds)
+
+    def urgency(self) -> float:
+        """Every kind is tried once. After that, tries go where the time goes."""
+        if not self._open.any() or (self.asked and not self.timings):
+            return 0
+        if not self.asked:
+            return np.inf
+        return float((self.count * self.best.microseconds * self._open.sum() ** 0.5) ** 0.5 / self.asked)
+
+    def next_tile(self) -> Tile:
+        """The best by estimate, corrected by what was measured nearby; the unexplored gets some credit."""
+        tile = self._first
+        if self.timings:
+            near = np.flatnonzero(self._open)[:1500]
+            tried = np.array([self._row(timing.tile) for timing in self.timings])
+            measured = np.log([timing.microseconds for timing in self.timings])
+            surprise = measured - np.log(self._estimates[tried])
+            closeness = np.exp(-self._distances(near, tried))
+            correction = (closeness @ surprise + 0.02 * surprise.mean()) / (closeness.sum(1) + 0.02)
+            novelty = np.minimum(self._distances(near, np.flatnonzero(~self._open)).min(1), 4)
+            score = np.log(self._estimates[near]) + correction - novelty * (0.04 if self.asked % 2 else 0)
+            tile = Tile(*self._table[near[score.argmin()]].tolist())
+        self._open[self._row(tile)] = False
+        self.asked += 1
+        return tile
+
+    def _row(self, tile: Tile) -> int:
+        return int((self._table == tile).all(1).argmax())
+
+    def _distances(self, rows: Array, others: Array) -> Array:
+        """In doublings. A change of stage counts as two."""
+        first, second = (np.c_[np.log2(self._table[r, 1:-1]), 2 * self._table[r, -1]] for r in (rows, others))
+        return np.asarray(np.abs(first[:, None] - second).sum(2))
+
+
+def tune(
+    gpu: Gpu, job: Job, seconds: float, progress: Callable[[int, int], None], reopen: Callable[[], Gpu]
+) -> Tuning:
+    start = time.monotonic()
+    total = max(round(seconds), 1)
+    choices = Choices(gpu.hardware, gpu.store, job.half)
+    progress(0, total)
+    expected, before = _whole_run(gpu, job, choices)
+
+    def in_time() -> bool:
+        progress(min(int(time.monotonic() - start), total - 1), total)
+        return time.monotonic() - start < seconds
+
+    searches = searches_of(job, choices)
+    explore(Testbed(gpu, job.half), searches, in_time, reopen)
+    timed = [search for search in searches if search.timings]
+    for search in timed:
+        choices.assume(search.layer, search.best)
+    found, after = _whole_run(gpu, job, choices)
+    # Rounding adds up over a quantised or float16 network, so there only each kernel's own check counts.
+    exact = not job.half and all(layer.result.dtype == "float32" for layer in job.plan.layers())
+    if after >= before or (exact and not all(map(agree, found, expected))):
+        after = before
+    elif not all(choices.save(search.layer, search.best) for search in timed):
+        raise EdgedError(
+            f"the tuned choices cannot be saved in {gpu.store.folder}; set EDGED_CACHE_DIR to a writable folder"
+        )
+    progress(total, total)
+    tried = sum(search.asked for search in searches)
+    return Tuning(before, after, tried, tried - sum(len(search.timings) for search in searches))
+
+
+def searches_of(job: Job, choices: Choices) -> list[Search]:
+    """One for each kind of layer in any form, the slowest first."""
+    others = (layer for ways in forms.alternatives(job.plan, job.half) for form in ways[1:] for layer in form)
+    searches: dict[str, Search] = {}
+    for layer in (*job.plan.layers(), *others):
+        if layer.task not in searches:
+            searches[layer.task] = Search(layer, choices)
+        searches[layer.task].count += 1
+    return list(searches.values())
+
+
+def explore(
+    testbed: Testbed, searches: Sequence[Search], in_time: Callable[[], bool], reopen: Callable[[], Gpu]
+) -> None:
+    """Compile in other processes, since drivers compile one program at a time, and measure in this one."""
+    workers = max(len(os.sched_getaffinity(0)) - 1, 1)
+    pending: dict[Future[bytes | None], tuple[Search, Tile]] = {}
+    context = multiprocessing.get_context("spawn")
+    # A compiler that crashes ends the search, and what was found until then stands.
+    with ProcessPoolExecutor(workers, context) as pool, suppress(BrokenProcessPool):
+        while searches:
+            while (
+                in_time()
+                and len(pending) <= workers
+                and (search := max(searches, key=Search.urgency)).urgency()
+            ):
+                tile = search.next_tile()
+                pending[pool.submit(_compile, reopen, testbed.source(search.layer, tile))] = search, tile
+            if not pending:
+                break
+            for future in wait(pending, return_when=FIRST_COMPLETED).done:
+                search, tile = pending.pop(future)
+                binary = future.result()
+                if not binary or not (outcome := testbed.measure(search.layer, tile, binary)):
+                    continue
+                result, microseconds = outcome
+                if search.expected is None:  # the first tile is the one that the model has been running with
+                    search.expected = result
+                if agree(result, search.expected, testbed.half):
+                    search.timings.append(Timing(tile, microseconds))
+
+
+def _compile(reopen: Callable[[], Gpu], source: str) -> bytes | None:
+    gpu = reopen()
+    with suppress(cl.Error):
+        binary = binary_of(gpu.compile(source))
+        gpu.from_binary(
+            binary
+        )  # NVIDIA's binaries are compiled once more, into a cache that all processes share
+        return binary
+    return None
+
+
+def _whole_run(gpu: Gpu, job: Job, choices: Choices) -> tuple[list[Array], float]:
+    with closing(OpenclRunner(gpu, job, choices)) as runner:
+        outputs = run(runner, [noise(tensor.shape, tensor.dtype) for tensor in job.graph.inputs])
+        times: list[float] = []
+        while len(times) < 3 or (len(times) < 200 and sum(times) < 0.3):
+            start = time.perf_counter()
+            runner.run()
+            times.append(time.perf_counter() - start)
+    return outputs, float(np.median(times))
