@@ -27,14 +27,17 @@ class Choices:
     def __init__(self, hardware: Hardware, store: Store, half: bool) -> None:
         self._hardware, self._store = hardware, store
         self.half = half
+        self._ranked: dict[str, tuple[Array, Array]] = {}
         self._known: dict[str, Timing | None] = {}
 
     def ranked(self, layer: Layer) -> tuple[Array, Array]:
         """The table of tiles that fit, best first by estimate, and those estimates."""
-        table = fitting(layer, self._hardware)
-        times = estimates.microseconds(layer, table, self._hardware)
-        order = np.argsort(times, kind="stable")
-        return table[order], times[order]
+        if layer.task not in self._ranked:
+            table = fitting(layer, self._hardware)
+            times = estimates.microseconds(layer, table, self._hardware)
+            order = np.argsort(times, kind="stable")
+            self._ranked[layer.task] = table[order].astype(np.int16), times[order].astype(np.float32)
+        return self._ranked[layer.task]
 
     def tiles(self, layer: Layer) -> list[Tile]:
         """The tile to use, then ever smaller ones for a device that cannot launch it."""
@@ -47,6 +50,7 @@ class Choices:
         return found
 
     def form(self, forms: Sequence[Form]) -> Form:
+        forms = [form for form in forms if all(len(self.ranked(layer)[0]) for layer in form)]
         measured = [[self.tuned(layer) for layer in form] for form in forms]
         if all(map(all, measured)):
             times = [[timing.microseconds for timing in form if timing] for form in measured]

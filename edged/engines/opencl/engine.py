@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from edged.engines.contract import CPU, Device, Engine, Program, Runner
@@ -89,9 +90,8 @@ class OpenclEngine(Engine):
         from edged.engines.opencl.planning import plan_job
         from edged.engines.opencl.tuner import tune
 
-        name = next(name for name, opened in _open_devices.items() if opened is gpu)
-        reopen = _Reopen(self._options.library, name)
-        return tune(gpu, plan_job(program.graph, gpu, self._options.fp16), seconds, progress, reopen)
+        job = plan_job(program.graph, gpu, self._options.fp16)
+        return tune(gpu, job, seconds, progress, partial(OpenclEngine(dict(self.options)).open, device))
 
     def open(self, name: str = CPU) -> Gpu:
         """The device of this name, opened once in a process so that its runners share their weights."""
@@ -132,17 +132,6 @@ class OpenclEngine(Engine):
                 "set it to one of those indices or to part of a name"
             )
         return {name: found[name] for name in names}
-
-
-@dataclass(frozen=True)
-class _Reopen:
-    """Opens the same device in another process."""
-
-    library: str | None
-    name: str
-
-    def __call__(self) -> Gpu:
-        return OpenclEngine({"library": self.library} if self.library else {}).open(self.name)
 
 
 def _named(devices: list[Any]) -> dict[str, Any]:

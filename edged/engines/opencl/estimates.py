@@ -6,40 +6,66 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edged.engines.opencl.layers import Layer, ceil_div
-from edged.engines.opencl.tiles import Hardware, Tile, local_bytes, product_shape, staging_loads, work_groups
+from edged.engines.opencl.tiles import (
+    Hardware,
+    Tile,
+    block_bytes,
+    local_bytes,
+    patch,
+    product_shape,
+    staging_loads,
+    work_groups,
+)
 from edged.graph.form import Array
 
 
 class Costs(NamedTuple):
     """A desktop GPU's costs, in cycles of one compute unit. benchmarks/gpu_costs.py fits them to timings."""
 
-    launch: float = 4000
-    multiply: float = 1.1
-    local_issue: float = 2
-    source_issue: float = 6
-    tap_issue: float = 10
-    weight_issue: float = 3
-    step_issue: float = 15
-    store_issue: float = 25
-    thread_issue: float = 60
-    local_read: float = 2.5
-    local_write: float = 4
-    source_line: float = 1
-    weight_line: float = 1
-    store_line: float = 2
-    source_byte: float = 0.025
-    weight_byte: float = 0.025
-    memory_byte: float = 0.07
-    step_wait: float = 350
-    unstaged_wait: float = 250
-    load_wait: float = 12
-    multiply_wait: float = 1.5
-    group_wait: float = 900
-    share_wait: float = 12
-    spare_registers: float = 24
-    window_line: float = 4
-    window_wait: float = 20
-    overlap: float = 2
+    launch: float = 4170
+    multiply: float = 0.983
+    local_issue: float = 1.97
+    source_issue: float = 0.514
+    tap_issue: float = 9.52
+    weight_issue: float = 5.38
+    step_issue: float = 52.3
+    store_issue: float = 8.56
+    thread_issue: float = 24.3
+    local_read: float = 1.06
+    local_write: float = 4.39
+    source_line: float = 0.948
+    weight_line: float = 0.964
+    store_line: float = 1.23
+    source_byte: float = 0.0351
+    weight_byte: float = 0.0122
+    memory_byte: float = 0.0721
+    step_wait: float = 251
+    unstaged_wait: float = 57.9
+    load_wait: float = 46.3
+    multiply_wait: float = 0.342
+    group_wait: float = 811
+    share_wait: float = 14.8
+    spare_registers: float = 22.4
+    sum_registers: float = 4.18
+    operand_registers: float = 2.89
+    staging_registers: float = 4.38
+    last_wave: float = 1.37
+    front_issue: float = 20.1
+    front_byte: float = 1.61
+    operand_wait: float = 288
+    lone_warp: float = 0.265
+    window_line: float = 8.46
+    window_wait: float = 7.43
+    block_multiply: float = 1.3
+    block_issue: float = 20
+    block_read: float = 2.5
+    block_line: float = 3
+    block_byte: float = 0.025
+    block_wait: float = 900
+    block_load_wait: float = 20
+    block_multiply_wait: float = 1.5
+    block_group_wait: float = 1500
+    overlap: float = 2.54
 
 
 _CYCLES_PER_MICROSECOND = 1750
@@ -51,7 +77,9 @@ def microseconds(layer: Layer, table: Array, hardware: Hardware, costs: Costs = 
     if not hardware.desktop:
         return _mobile(layer, tile, hardware)
     groups = ceil_div(work_groups(layer, tile), hardware.units)  # on the busiest unit
-    bounds = (_product_bounds if layer.kernel == "conv" else _other_bounds)(layer, tile, groups, costs)
+    bounds = {"conv": _product_bounds, "block": _block_bounds}.get(layer.kernel, _other_bounds)(
+        layer, tile, groups, costs
+    )
     moved = sum(tensor.size for tensor in layer.reads) + math.prod(layer.result_shape)
     bounds.append(4 * moved * costs.memory_byte / hardware.units)
     # The bounds overlap, but never perfectly.
@@ -59,11 +87,12 @@ def microseconds(layer: Layer, table: Array, hardware: Hardware, costs: Costs = 
     return np.asarray(cycles / _CYCLES_PER_MICROSECOND)
 
 
-def _waves(tile: Tile, groups: Array, registers: Array, local: Any = 0) -> Any:
+def _waves(tile: Tile, groups: Array, registers: Array, costs: Costs, local: Any = 0) -> Any:
     """How many times over a unit has to be filled."""
     threads = ceil_div(tile.threads, _WARP) * _WARP
     resident = np.minimum(65536 // (np.clip(registers, 32, 255) * threads), 228_000 // (local + 7000))
-    return np.maximum(groups / resident, 1)
+    waves = np.maximum(groups / resident, 1)
+    return waves + costs.last_wave * (np.ceil(waves) - waves)
 
 
 def _product_bounds(layer: Layer, tile: Tile, groups: Array, costs: Costs) -> list[Any]:
@@ -81,10 +110,11 @@ def _product_bounds(layer: Layer, tile: Tile, groups: Array, costs: Costs) -> li
     multiplies = 16 * tile.depth * outputs
     shared_out = (tile.split > 1) * outputs
 
+    load_issue = costs.front_issue if taps > 1 else costs.tap_issue if window.taps > 1 else costs.source_issue
     issue = (
         multiplies * costs.multiply
         + local_reads * costs.local_issue
-        + source_loads * (costs.tap_issue if window.taps > 1 else costs.source_issue)
+        + source_loads * load_issue
         + weight_loads * costs.weight_issue
         + costs.step_issue
     ) * steps + (outputs * costs.store_issue + costs.thread_issue)
@@ -104,21 +134,50 @@ def _product_bounds(layer: Layer, tile: Tile, groups: Array, costs: Costs) -> li
         + weight_loads * weight_lines * costs.weight_line
     ) * steps + (outputs * store_lines * costs.store_line + 2 * shared_out * costs.local_write)
 
-    source_bytes = tile.rows * tile.pixels * depth * 16 * min(taps, 3)
+    source_bytes = tile.rows * tile.pixels * depth * 16 * (costs.front_byte * window.stride[0] if taps > 1 else 1)
     second_cache = (
         source_bytes * costs.source_byte + tile.columns * tile.quads * depth * 64 * costs.weight_byte
     )
 
-    held = outputs + tile.pixels + 4 * tile.quads + 2 * staged_source + staged_weights
-    registers = 4 * held + costs.spare_registers
+    registers = (
+        outputs * costs.sum_registers
+        + (tile.pixels + 4 * tile.quads) * costs.operand_registers
+        + (2 * staged_source + staged_weights) * costs.staging_registers
+        + costs.spare_registers
+    )
     wait = (
         np.where(tile.stage == 2, costs.step_wait, costs.step_wait + costs.unstaged_wait)
         + (source_loads + weight_loads) * costs.load_wait
         + multiplies * costs.multiply_wait
-    ) * steps + (costs.group_wait + (tile.split > 1) * np.maximum(tile.split, outputs) * costs.share_wait)
+    ) * steps + (costs.group_wait + (layer.operand is not None) * costs.operand_wait + (tile.split > 1) * np.maximum(tile.split, outputs) * costs.share_wait)
     spills = np.maximum(registers / 230, 1) ** 4
-    waves = _waves(tile, groups, registers, local_bytes(layer, tile))
-    return [warps * issue * spills / 4, warps * first_cache, groups * second_cache, waves * wait]
+    waves = _waves(tile, groups, registers, costs, local_bytes(layer, tile))
+    # A unit has four schedulers, and each needs several warps to stay busy.
+    issuing = ceil_div(warps, 4) * issue * spills * (1 + costs.lone_warp * 4 * waves / warps)
+    return [issuing, warps * first_cache, groups * second_cache, waves * wait]
+
+
+def _block_bounds(layer: Layer, tile: Tile, groups: Array, costs: Costs) -> list[Any]:
+    """The same four for block.cl, summed over its three steps."""
+    source, taps = ceil_div(layer.source_shape[3], 4), layer.window.taps
+    steps, made = ceil_div(ceil_div(layer.hidden, 4), tile.quads), tile.rows * tile.columns
+    widened = ceil_div(patch(layer, tile.rows, tile.columns), tile.threads // tile.quads)
+    narrowed = ceil_div(tile.quads, tile.split)
+    # Each has a row for each step: the threads at work, and what each of them does.
+    threads = np.array(
+        [tile.threads, made // tile.depth * tile.quads, made // tile.pixels * layer.quads * tile.split]
+    )
+    reads = np.array([source * widened, taps * (tile.depth + 1), narrowed * tile.pixels])
+    multiplies = np.array([16 * reads[0], 4 * taps * tile.depth, 16 * reads[2]])
+    loads = np.array(np.broadcast_arrays(4 * source, taps, 4 * narrowed))
+    results = np.array([widened, tile.depth, 0 * made])
+    warps = groups * steps * ceil_div(threads, _WARP)
+    issue = warps * (multiplies * costs.block_multiply + reads + loads + results * costs.block_issue) / 4
+    first_cache = warps * ((reads + 2 * results) * costs.block_read + loads * costs.block_line)
+    second_cache = groups * layer.hidden * (source + layer.quads) * 16 * costs.block_byte
+    wait = (loads * costs.block_load_wait + multiplies * costs.block_multiply_wait).sum(0) + costs.block_wait
+    waves = _waves(tile, groups, 4 * (2 * widened + tile.pixels) + 64, costs, block_bytes(layer, tile))
+    return [issue.sum(0), first_cache.sum(0), second_cache, waves * (steps * wait + costs.block_group_wait)]
 
 
 def _loads(layer: Layer, tile: Tile) -> Any:
@@ -137,7 +196,7 @@ def _loads(layer: Layer, tile: Tile) -> Any:
 
 def _other_bounds(layer: Layer, tile: Tile, groups: Array, costs: Costs) -> list[Any]:
     loads = _loads(layer, tile)
-    waves = _waves(tile, groups, costs.spare_registers + 3 * loads)
+    waves = _waves(tile, groups, costs.spare_registers + 3 * loads, costs)
     return [
         groups * ceil_div(tile.threads, _WARP) * loads * costs.window_line,
         waves * (costs.group_wait + loads * costs.window_wait),
@@ -158,6 +217,10 @@ def _mobile(layer: Layer, tile: Tile, hardware: Hardware) -> Array:
             50 + 4 * tile.split
         )
         cycles *= 1 + np.abs(np.log2(tile.columns / 4)) / 50  # four quads are one cache line
+    elif layer.kernel == "block":
+        sums, source = tile.pixels, ceil_div(layer.source_shape[3], 4)
+        work = patch(layer, tile.rows, tile.columns) * source + tile.rows * tile.columns * layer.quads
+        cycles = work * layer.hidden * 2 / tile.threads
     else:
         sums = tile.rows * tile.pixels
         cycles = _loads(layer, tile) + 8.0

@@ -18,14 +18,34 @@ def alternatives(plan: Plan, half: bool) -> Iterator[list[Form]]:
     """For each stretch of the plan that has a choice: its layers as they are, then the other forms."""
     reads = Counter((*plan.read_by_host(), *(tensor for layer in plan.layers() for tensor in layer.reads)))
     made_by = {layer.result: layer for layer in plan.layers()}
+
+    def feeder(layer: Layer) -> Layer | None:
+        """The layer whose whole result goes to this one alone."""
+        before = made_by.get(layer.source)
+        if before is None or reads[layer.source] > 1 or before.operand or before.pitch:
+            return None
+        return before if before.result_shape == layer.source_shape else None
+
+    taken: set[Layer] = set()
     for layer in plan.layers():
         if layer.kernel != "conv":
             continue
-        front = made_by.get(layer.source)
-        if front and reads[layer.source] == 1 and (fused := _behind_window(front, layer)):
-            yield [(front, layer), (fused,)]
+        front = feeder(layer)
+        if front and (fused := _behind_window(front, layer)):
+            taken.add(layer)
+            wide = feeder(front)
+            if wide and wide not in taken and (block := _block(wide, fused)):
+                yield [(wide, front, layer), (wide, fused), (block,)]
+            else:
+                yield [(front, layer), (fused,)]
         elif not half and (transformed := _winograd(layer)):  # the transforms lose too much in float16
             yield [(layer,), transformed]
+
+
+def every_layer(plan: Plan, half: bool) -> list[Layer]:
+    """The plan's layers, and those of every other form."""
+    others = (layer for ways in alternatives(plan, half) for form in ways for layer in form)
+    return list(dict.fromkeys((*plan.layers(), *others)))
 
 
 def choose(plan: Plan, half: bool, pick: Callable[[Sequence[Form]], Form]) -> Plan:
@@ -42,9 +62,7 @@ def choose(plan: Plan, half: bool, pick: Callable[[Sequence[Form]], Form]) -> Pl
 
 def _behind_window(front: Layer, conv: Layer) -> Layer | None:
     """A 1 × 1 convolution that computes the depthwise convolution or pool before it as it goes."""
-    if front.kernel not in ("window", "mean") or front.operand or front.pitch or front.window.taps > 64:
-        return None
-    if conv.window != Window() or conv.source_shape != front.result_shape or conv.pixels != front.pixels:
+    if front.kernel not in ("window", "mean") or front.window.taps > 64 or not _is_pointwise(conv):
         return None
     return replace(
         conv,
@@ -52,8 +70,32 @@ def _behind_window(front: Layer, conv: Layer) -> Layer | None:
         source_shape=front.source_shape,
         window=front.window,
         tables=(*conv.tables[:2], *(front.tables or (None, None))),
-        constants={"FRONT": "; ".join((*front.finish, *rounding(front.result)))},
+        constants={"FRONT": _hidden_finish(front)},
     )
+
+
+def _block(wide: Layer, fused: Layer) -> Layer | None:
+    """MobileNet's inverted residual block as one layer."""
+    if not _is_pointwise(wide) or fused.window.gathers != "DEPTHWISE" or fused.window.multiplier > 1:
+        return None
+    return replace(
+        fused,
+        kernel="block",
+        source=wide.source,
+        source_shape=wide.source_shape,
+        tables=(*fused.tables, *wide.tables[:2]),
+        hidden=wide.result_shape[3],
+        constants={**fused.constants, "WIDEN": _hidden_finish(wide)},
+    )
+
+
+def _is_pointwise(layer: Layer) -> bool:
+    unpadded = layer.source_shape[:3] == layer.result_shape[:3]
+    return layer.kernel == "conv" and layer.window == Window() and unpadded
+
+
+def _hidden_finish(layer: Layer) -> str:
+    return "; ".join((*layer.finish, *rounding(layer.result)))
 
 
 def _winograd(conv: Layer) -> Form | None:
@@ -67,6 +109,7 @@ def _winograd(conv: Layer) -> Form | None:
     spread = Tensor("patches", (*planes, channels), "float32")
     products = Tensor("products", (*planes, filters), "float32")
     window = Window((6, 6), (4, 4), start=conv.window.start)
+    points = {"NEAR": f"{packing.NEAR}f", "FAR": f"{packing.FAR}f"}
     zeros = Table(constant("zeros", np.zeros(filters), "float32"), packing.channels)
     tables = Table(weights.tensor, packing.winograd), zeros, None, None
     return (
@@ -77,11 +120,9 @@ def _winograd(conv: Layer) -> Form | None:
             conv.source_shape,
             (*patches, channels),
             window,
-            constants={"INWARD": 1},
+            constants={"INWARD": 1, **points},
         ),
-        Layer(
-            "conv", spread, products, spread.shape, products.shape, tables=tables, constants={"PLANES": 36}
-        ),
+        Layer("conv", spread, products, spread.shape, products.shape, tables=tables, planes=36),
         replace(
             conv,
             kernel="winograd",
@@ -89,6 +130,6 @@ def _winograd(conv: Layer) -> Form | None:
             source_shape=(*patches, filters),
             window=Window(),
             tables=(bias,),
-            constants={"INWARD": 0},
+            constants={"INWARD": 0, **points},
         ),
     )

@@ -60,6 +60,8 @@ class Layer:
     operand: Operand | None = None
     offset: int = 0  # with `pitch`: where among the channels of a wider result this one goes
     pitch: int = 0
+    planes: int = 1  # how many sets of weights a convolution has, each for its share of the images
+    hidden: int = 0  # the channels inside a block
     constants: Mapping[str, str | int] = field(default_factory=dict)  # those of this kernel alone
 
     @property
@@ -81,7 +83,7 @@ class Layer:
         return (
             f"{self.kernel} {self.source.dtype}{list(self.source_shape)} {list(self.result_shape)} "
             f"{window.gathers} {window.size} {window.stride} {window.dilation} "
-            f"{self.operand is not None} {self.constants.get('PLANES', 1)}"
+            f"{self.operand is not None} {self.planes} {self.hidden}"
         )
 
 

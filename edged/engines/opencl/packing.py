@@ -4,8 +4,7 @@ import numpy as np
 
 from edged.graph.form import Array
 
-# Winograd's G for F(4, 3), at the points that winograd.cl uses.
-_G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+NEAR, FAR = 0.625, 1.5  # the points of Winograd's transforms, with their negatives, zero and infinity
 
 
 def _whole_quads(values: Array, axes: int) -> Array:
@@ -26,4 +25,7 @@ def matrix(weights: Array) -> Array:
 
 def winograd(weights: Array) -> Array:
     """A 3 × 3 filter as 36 matrices."""
-    return (np.kron(_G, _G) @ matrix(weights).reshape(9, -1)).astype(np.float32)
+    points = np.array([0, NEAR, -NEAR, FAR, -FAR])
+    divisors = (points[:, None] - points + np.eye(5)).prod(1, keepdims=True)
+    transform = np.vstack([np.vander(points, 3, increasing=True) / divisors, [0, 0, 1]])
+    return (np.kron(transform, transform) @ matrix(weights).reshape(9, -1)).astype(np.float32)

@@ -32,7 +32,8 @@ def source_of(layer: Layer, tile: Tile, types: Mapping[Tensor, str], half: bool)
         "SKIPS_PADDING": int(window.skips_padding),
         "MULTIPLIER": window.multiplier,
         "FINISH": "; ".join(layer.finish),
-        "PLANES": 1,
+        "PLANES": layer.planes,
+        "HIDDEN": layer.hidden,
         **layer.constants,
         **{name.upper(): value for name, value in tile._asdict().items()},
     }

@@ -33,6 +33,7 @@ class Tile(NamedTuple):
 
 
 _GROUP_SIZES = (1, 8, 32, 64, 128, 256)
+_RESERVED = 256  # bytes of local memory that a driver may keep for itself
 _POWERS = (1, 2, 4, 8, 16, 32, 64)
 
 
@@ -41,7 +42,7 @@ def _all_tiles(kernel: str) -> Array:
     if kernel == "conv":
         sides = itertools.product((*_POWERS, 128), (1, 2, 4, 6, 8, 16, 32), _POWERS)
         shapes = [shape for shape in sides if np.prod(shape) in (1, 8, 32, 64, 96, 128, 192, 256)]
-        work = itertools.product((1, 2, 4, 7, 8), (1, 2, 3), shapes, (1, 2, 4, 8), (0, 1, 2))
+        work = itertools.product((1, 2, 4, 7, 8), (1, 2, 3, 4), shapes, (1, 2, 4, 8), (0, 1, 2))
         tiles = [Tile(r * c * s, p, q, r, c, s, depth, stage) for p, q, (r, c, s), depth, stage in work]
     elif kernel == "window":
         tiles = [Tile(t, p, rows=r) for t, p, r in itertools.product(_GROUP_SIZES, (1, 2, 4), (1, 2, 4, 7))]
@@ -54,7 +55,7 @@ def _all_tiles(kernel: str) -> Array:
 
 def product_shape(layer: Layer) -> tuple[int, int, int]:
     """A convolution as matrix products: how many, the pixels of each, and the quads in each sum."""
-    planes, window = int(layer.constants.get("PLANES", 1)), layer.window
+    planes, window = layer.planes, layer.window
     depth = ceil_div(layer.source_shape[3] * window.multiplier, 4)
     return planes, layer.pixels // planes, depth * (window.taps if window.gathers == "0" else 1)
 
@@ -76,15 +77,52 @@ def staging_loads(tile: Tile) -> tuple[Any, Any]:
     )
 
 
+def patch(layer: Layer, rows: Any, columns: Any) -> Any:
+    """How many source pixels lie under so many rows and columns of the result."""
+    window = layer.window
+    axes = zip((rows, columns), window.stride, window.size, window.dilation, strict=True)
+    height, width = (
+        (count - 1) * stride + (size - 1) * dilation + 1 for count, stride, size, dilation in axes
+    )
+    return height * width
+
+
+def block_bytes(layer: Layer, tile: Tile) -> Any:
+    """As block.cl declares it, in float32."""
+    source_pitch, pixels = ceil_div(layer.source_shape[3], 4) | 1, tile.rows * tile.columns
+    staged = patch(layer, tile.rows, tile.columns) * (source_pitch + tile.quads) + pixels * (tile.quads | 1)
+    return 16 * np.maximum(staged, tile.split * pixels * layer.quads)
+
+
+def _block_tiles(layer: Layer, hardware: Hardware) -> Array:
+    """Each of a block's three steps must find work for most of the threads. There may be no way to."""
+    hidden, sides = ceil_div(layer.hidden, 4), (1, 2, 4, 7, 8, 14)
+    chunks = sorted({4, 8, 16, 32, 64, *(ceil_div(hidden, steps) for steps in (1, 2, 3, 4, 6))})
+    grid = np.meshgrid((64, 128, 256), (1, 2, 4, 7, 8), chunks, sides, sides, (1, 2, 4, 7, 8))
+    threads, pixels, quads, rows, columns, depth = (axis.ravel() for axis in grid)
+    teams, made = np.maximum(threads // quads, 1), rows * columns
+    split = np.minimum(threads // (np.maximum(made // pixels, 1) * layer.quads), quads)
+    tile = Tile(threads, pixels, quads, rows, columns, split, depth, 0 * depth)
+    fits = (quads <= threads) & (threads <= hardware.threads) & (quads <= hidden) & (rows <= columns)
+    fits &= (columns <= layer.result_shape[2]) & (patch(layer, rows, columns) <= 16 * teams)
+    fits &= (columns % depth == 0) & (made <= teams * depth) & ((depth == 1) | (made * 2 > teams * depth))
+    fits &= (
+        (made % pixels == 0) & (split > 0) & (block_bytes(layer, tile) <= hardware.local_bytes - _RESERVED)
+    )
+    return np.stack(tile, 1)[fits]  # type: ignore[no-any-return]
+
+
 def fitting(layer: Layer, hardware: Hardware) -> Array:
     """A table of the tiles that the layer can be launched with, without those that are plainly wasteful."""
+    if layer.kernel == "block":
+        return _block_tiles(layer, hardware)
     table = _all_tiles(layer.kernel)
     tile, window = Tile(*table.T), layer.window
     fits = tile.threads <= hardware.threads
     if layer.kernel == "conv":
         _, pixels, depth = product_shape(layer)
         source_loads, weight_loads = staging_loads(tile)
-        fits &= local_bytes(layer, tile) <= hardware.local_bytes - 256  # drivers keep a little for themselves
+        fits &= local_bytes(layer, tile) <= hardware.local_bytes - _RESERVED
         fits &= (tile.pixels <= pixels) & (tile.quads <= layer.quads) & (tile.split * tile.depth < 2 * depth)
         fits &= (source_loads <= 8) & (weight_loads <= 8) & (tile.pixels * tile.quads * tile.depth <= 128)
         if window.gathers != "0":  # each load is a whole window, unrolled
@@ -103,6 +141,8 @@ def work_groups(layer: Layer, tile: Tile) -> Any:
         planes, pixels, _ = product_shape(layer)
         down = ceil_div(pixels, tile.rows * tile.pixels)
         return planes * down * ceil_div(layer.quads, tile.columns * tile.quads)
+    if layer.kernel == "block":
+        return images * ceil_div(height, tile.rows) * ceil_div(width, tile.columns)
     if layer.kernel == "mean":
         return images * ceil_div(layer.quads, tile.columns)
     if layer.kernel == "softmax":

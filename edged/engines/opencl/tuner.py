@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing, suppress
@@ -99,7 +99,7 @@ def tune(
         progress(min(int(time.monotonic() - start), total - 1), total)
         return time.monotonic() - start < seconds
 
-    searches = searches_of(job, choices)
+    searches = searches_for(forms.every_layer(job.plan, job.half), choices)
     explore(Testbed(gpu, job.half), searches, in_time, reopen)
     timed = [search for search in searches if search.timings]
     for search in timed:
@@ -118,14 +118,14 @@ def tune(
     return Tuning(before, after, tried, tried - sum(len(search.timings) for search in searches))
 
 
-def searches_of(job: Job, choices: Choices) -> list[Search]:
-    """One for each kind of layer in any form, the slowest first."""
-    others = (layer for ways in forms.alternatives(job.plan, job.half) for form in ways[1:] for layer in form)
+def searches_for(layers: Iterable[Layer], choices: Choices) -> list[Search]:
+    """One for each kind of layer that fits the device."""
     searches: dict[str, Search] = {}
-    for layer in (*job.plan.layers(), *others):
-        if layer.task not in searches:
-            searches[layer.task] = Search(layer, choices)
-        searches[layer.task].count += 1
+    for layer in layers:
+        if len(choices.ranked(layer)[0]):
+            if layer.task not in searches:
+                searches[layer.task] = Search(layer, choices)
+            searches[layer.task].count += 1
     return list(searches.values())
 
 
