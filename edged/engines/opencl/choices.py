@@ -13,8 +13,8 @@ from edged.engines.opencl.store import Store
 from edged.engines.opencl.tiles import Hardware, Tile, fitting
 from edged.graph.form import Array
 
-# What one more launch costs the host, over what a kernel's own time shows, in microseconds.
-_LAUNCH = 2.0
+# What a launch costs the host, in microseconds. It hides behind a long kernel, but not behind a short one.
+_LAUNCH = 6.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Choices:
             times = [[self.ranked(layer)[1][0] for layer in form] for form in forms]
         else:
             return forms[0]
-        return forms[int(np.argmin([sum(form) + _LAUNCH * len(form) for form in times]))]
+        return forms[int(np.argmin([np.hypot(form, _LAUNCH).sum() for form in times]))]
 
     def tuned(self, layer: Layer) -> Timing | None:
         key = self._key(layer)

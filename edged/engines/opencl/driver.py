@@ -1,5 +1,6 @@
 """Finds OpenCL drivers and their devices, or says why there are none. The first to import pyopencl."""
 
+import atexit
 import ctypes
 import importlib
 import os
@@ -65,60 +66,59 @@ def refused_access() -> str | None:
 
 
 def _open(library: str | None) -> list[Any]:
-    with tempfile.TemporaryDirectory(prefix="edged-vendors-") as folder:
-        vendors = _use_library(library) if library else _gather_vendors(Path(folder))
-        with _environment({"PYOPENCL_NO_CACHE": "1", **_writable_cache(), **vendors}):
-            try:
-                cl = importlib.import_module("pyopencl")
-            except (ImportError, OSError) as error:
-                raise EngineUnavailableError(
-                    f"pyopencl cannot be imported ({error}); install it with `apt install python3-pyopencl` "
-                    "or `pip install pyopencl`"
-                ) from error
-            warnings.filterwarnings("ignore", category=cl.CompilerWarning)
-            try:
-                platforms: list[Any] = cl.get_platforms()
-            except cl.Error as error:
-                where = (
-                    f"{library} offers no OpenCL platform"
-                    if library
-                    else f"{VENDORS} lists no working OpenCL driver"
-                )
-                raise EngineUnavailableError(
-                    refused_access()
-                    or f"{where} ({error}); install the GPU vendor's driver, and if it is not listed there, "
-                    "set the opencl engine's `library` to its file, such as libmali.so"
-                ) from error
-            for platform in platforms:
-                with suppress(cl.Error):
-                    platform.get_devices()  # PoCL reads its environment only now
-            return platforms
+    vendors = _use_library(library) if library else _gather_vendors()
+    with _environment({"PYOPENCL_NO_CACHE": "1", **_writable_cache(), **vendors}):
+        try:
+            cl = importlib.import_module("pyopencl")
+            importlib.import_module("pyopencl.invoker")  # older versions make a cache folder here
+        except (ImportError, OSError) as error:
+            raise EngineUnavailableError(
+                f"pyopencl cannot be imported ({error}); install it with `apt install python3-pyopencl` "
+                "or `pip install pyopencl`"
+            ) from error
+        warnings.filterwarnings("ignore", category=cl.CompilerWarning)
+        try:
+            platforms: list[Any] = cl.get_platforms()
+        except cl.Error as error:
+            where = (
+                f"{library} offers no OpenCL platform"
+                if library
+                else f"{VENDORS} lists no working OpenCL driver"
+            )
+            raise EngineUnavailableError(
+                refused_access()
+                or f"{where} ({error}); install the GPU vendor's driver, and if it is not listed there, "
+                "set the opencl engine's `library` to its file, such as libmali.so"
+            ) from error
+        for platform in platforms:
+            with suppress(cl.Error):
+                platform.get_devices()  # PoCL reads its environment only now
+        return platforms
 
 
-def _use_library(library: str) -> dict[str, str]:
+def _use_library(library: str) -> Mapping[str, str | None]:
     try:
         driver = ctypes.CDLL(library)
     except OSError as error:
         raise EngineUnavailableError(
             f"the opencl engine's `library` cannot be loaded ({error}); set it to the driver's .so file"
         ) from error
-    if hasattr(driver, "clGetExtensionFunctionAddress"):
-        driver.clGetExtensionFunctionAddress.restype = ctypes.c_void_p
-        if driver.clGetExtensionFunctionAddress(b"clIcdGetPlatformIDsKHR"):
-            return {"OCL_ICD_VENDORS": library, "OCL_ICD_FILENAMES": library}
-    if not hasattr(driver, "clGetPlatformIDs"):
+    if hasattr(driver, "clEnqueueNDRangeKernel"):
+        # Not every Mali driver works through a loader. Loaded globally, its functions come first.
+        ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+    elif not hasattr(driver, "clGetExtensionFunctionAddress"):
         raise EngineUnavailableError(
-            f"the opencl engine's `library`, {library}, is not an OpenCL driver; set it to the driver's .so file"
+            f"the opencl engine's `library`, {library}, is not an OpenCL driver; "
+            "set it to the driver's .so file"
         )
-    # Some Mali drivers do not work through a loader. Loaded globally, their functions come before its own.
-    ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-    return {}
+    return {"OCL_ICD_VENDORS": library, "OCL_ICD_FILENAMES": None}
 
 
-def _gather_vendors(folder: Path) -> dict[str, str]:
+def _gather_vendors() -> dict[str, str]:
     """The loader reads one folder, so drivers under both spellings are listed in a third."""
     if "OCL_ICD_VENDORS" in os.environ or not any(MISSPELT_VENDORS.glob("*.icd")):
         return {}
+    folder = _temporary_folder()
     for listing in (*MISSPELT_VENDORS.glob("*.icd"), *VENDORS.glob("*.icd")):
         with suppress(OSError):
             shutil.copyfile(listing, folder / listing.name)
@@ -127,22 +127,32 @@ def _gather_vendors(folder: Path) -> dict[str, str]:
 
 def _writable_cache() -> dict[str, str]:
     """PoCL and older pyopencl fail outright without a cache folder, which a system user may not have."""
-    spare = Path(tempfile.gettempdir())
     for folder in (platformdirs.user_cache_path(), files.cache_dir() / "opencl"):
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             if os.access(folder, os.W_OK):
                 return {"XDG_CACHE_HOME": str(folder)}
-    return {"XDG_CACHE_HOME": tempfile.mkdtemp(prefix="edged-opencl-", dir=spare)}
+    return {"XDG_CACHE_HOME": str(_temporary_folder())}
+
+
+def _temporary_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="edged-opencl-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 @contextmanager
-def _environment(changes: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in changes if name in os.environ}
-    os.environ.update(changes)
+def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
+    """None removes a variable."""
+
+    def apply(values: Mapping[str, str | None]) -> None:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update({name: value for name, value in values.items() if value is not None})
+
+    before = {name: os.environ.get(name) for name in changes}
+    apply(changes)
     try:
         yield
     finally:
-        for name in changes:
-            del os.environ[name]
-        os.environ.update(before)
+        apply(before)

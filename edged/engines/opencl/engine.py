@@ -40,7 +40,8 @@ def _parse(options: Mapping[str, Any]) -> Options:
         if name not in _EXPECTED:
             nearest = difflib.get_close_matches(name, _EXPECTED, 1, cutoff=0)[0]
             raise SettingsError(
-                f"the opencl engine has no option {name!r}; did you mean {nearest!r}? It has {', '.join(_EXPECTED)}"
+                f"the opencl engine has no option {name!r}; did you mean {nearest!r}? "
+                f"It has {', '.join(_EXPECTED)}"
             )
         types, expected = _EXPECTED[name]
         if type(value) not in types or value == "":
@@ -99,6 +100,7 @@ class OpenclEngine(Engine):
         import pyopencl as cl
 
         from edged.engines.opencl.gpu import Gpu
+        from edged.engines.opencl.prebuild import prebuild
 
         name = next(iter(found)) if name == CPU else name
         if name not in found:
@@ -106,7 +108,7 @@ class OpenclEngine(Engine):
         with _lock:
             if name not in _open_devices:
                 try:
-                    _open_devices[name] = Gpu(found[name])
+                    _open_devices[name] = Gpu(found[name], partial(prebuild, self._options.library, name))
                 except cl.Error as error:
                     raise EngineUnavailableError(
                         driver.refused_access()

@@ -22,50 +22,50 @@ from edged.graph.form import Array
 class Costs(NamedTuple):
     """A desktop GPU's costs, in cycles of one compute unit. benchmarks/gpu_costs.py fits them to timings."""
 
-    launch: float = 4170
-    multiply: float = 0.983
-    local_issue: float = 1.97
-    source_issue: float = 0.514
-    tap_issue: float = 9.52
-    weight_issue: float = 5.38
-    step_issue: float = 52.3
-    store_issue: float = 8.56
-    thread_issue: float = 24.3
-    local_read: float = 1.06
-    local_write: float = 4.39
-    source_line: float = 0.948
-    weight_line: float = 0.964
-    store_line: float = 1.23
+    launch: float = 4510
+    multiply: float = 1.01
+    local_issue: float = 0.989
+    source_issue: float = 0.44
+    tap_issue: float = 8.68
+    weight_issue: float = 4.33
+    step_issue: float = 54.5
+    store_issue: float = 7.16
+    thread_issue: float = 20.6
+    local_read: float = 1.44
+    local_write: float = 5.45
+    source_line: float = 0.807
+    weight_line: float = 0.979
+    store_line: float = 2.19
     source_byte: float = 0.0351
-    weight_byte: float = 0.0122
-    memory_byte: float = 0.0721
-    step_wait: float = 251
-    unstaged_wait: float = 57.9
-    load_wait: float = 46.3
-    multiply_wait: float = 0.342
-    group_wait: float = 811
-    share_wait: float = 14.8
-    spare_registers: float = 22.4
-    sum_registers: float = 4.18
-    operand_registers: float = 2.89
-    staging_registers: float = 4.38
-    last_wave: float = 1.37
-    front_issue: float = 20.1
-    front_byte: float = 1.61
-    operand_wait: float = 288
-    lone_warp: float = 0.265
-    window_line: float = 8.46
-    window_wait: float = 7.43
-    block_multiply: float = 1.3
-    block_issue: float = 20
-    block_read: float = 2.5
-    block_line: float = 3
-    block_byte: float = 0.025
-    block_wait: float = 900
-    block_load_wait: float = 20
-    block_multiply_wait: float = 1.5
-    block_group_wait: float = 1500
-    overlap: float = 2.54
+    weight_byte: float = 0.00922
+    memory_byte: float = 0.0705
+    step_wait: float = 270
+    unstaged_wait: float = 94.7
+    load_wait: float = 48.8
+    multiply_wait: float = 0.119
+    group_wait: float = 420
+    share_wait: float = 14.9
+    spare_registers: float = 24.3
+    sum_registers: float = 4.1
+    operand_registers: float = 2.95
+    staging_registers: float = 4.2
+    last_wave: float = 1.49
+    front_issue: float = 21.9
+    front_byte: float = 1.19
+    operand_wait: float = 248
+    lone_warp: float = 0.424
+    window_line: float = 7.96
+    window_wait: float = 11.3
+    block_multiply: float = 0.932
+    block_issue: float = 21.8
+    block_read: float = 1.93
+    block_line: float = 3.96
+    block_byte: float = 0.0111
+    block_wait: float = 1660
+    block_load_wait: float = 59.3
+    block_multiply_wait: float = 1.33
+    block_group_wait: float = 1460
+    overlap: float = 2.64
 
 
 _CYCLES_PER_MICROSECOND = 1750
@@ -134,7 +134,9 @@ def _product_bounds(layer: Layer, tile: Tile, groups: Array, costs: Costs) -> li
         + weight_loads * weight_lines * costs.weight_line
     ) * steps + (outputs * store_lines * costs.store_line + 2 * shared_out * costs.local_write)
 
-    source_bytes = tile.rows * tile.pixels * depth * 16 * (costs.front_byte * window.stride[0] if taps > 1 else 1)
+    source_bytes = (
+        tile.rows * tile.pixels * depth * 16 * (costs.front_byte * window.stride[0] if taps > 1 else 1)
+    )
     second_cache = (
         source_bytes * costs.source_byte + tile.columns * tile.quads * depth * 64 * costs.weight_byte
     )
@@ -149,7 +151,11 @@ def _product_bounds(layer: Layer, tile: Tile, groups: Array, costs: Costs) -> li
         np.where(tile.stage == 2, costs.step_wait, costs.step_wait + costs.unstaged_wait)
         + (source_loads + weight_loads) * costs.load_wait
         + multiplies * costs.multiply_wait
-    ) * steps + (costs.group_wait + (layer.operand is not None) * costs.operand_wait + (tile.split > 1) * np.maximum(tile.split, outputs) * costs.share_wait)
+    ) * steps + (
+        costs.group_wait
+        + (layer.operand is not None) * costs.operand_wait
+        + (tile.split > 1) * np.maximum(tile.split, outputs) * costs.share_wait
+    )
     spills = np.maximum(registers / 230, 1) ** 4
     waves = _waves(tile, groups, registers, costs, local_bytes(layer, tile))
     # A unit has four schedulers, and each needs several warps to stay busy.

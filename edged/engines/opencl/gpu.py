@@ -1,10 +1,8 @@
 """One open device, and what all runners on it share: built programs and uploaded weights."""
 
 import hashlib
-import os
 import threading
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -42,8 +40,8 @@ def is_cpu(device: cl.Device) -> bool:
 
 
 class Gpu:
-    def __init__(self, device: cl.Device) -> None:
-        self.device = device
+    def __init__(self, device: cl.Device, prebuild: Callable[[list[str]], None]) -> None:
+        self.device, self._prebuild = device, prebuild
         self.context = cl.Context([device])
         self.store = Store(identity(device))
         self.hardware = Hardware(
@@ -59,10 +57,10 @@ class Gpu:
         self._uploading = threading.Lock()
 
     def compile(self, source: str) -> cl.Program:
-        return cl.Program(self.context, source).build(_BUILD_OPTIONS, cache_dir=False)
+        return _built(cl.Program(self.context, source))
 
     def from_binary(self, binary: bytes) -> cl.Program:
-        return cl.Program(self.context, [self.device], [binary]).build(_BUILD_OPTIONS)
+        return _built(cl.Program(self.context, [self.device], [binary]))
 
     def program(self, source: str) -> cl.Program:
         """From memory, else from the cache, else from the compiler."""
@@ -72,19 +70,23 @@ class Gpu:
                 program = self.from_binary(binary)
         if program is None:
             program = self.compile(source)
-            self.store.write("programs", source, binary_of(program))
+            self.store.write("programs", source, _binary_of(program))
         return self._programs.setdefault(source, program)
 
-    def prepare(self, sources: Iterable[str]) -> list[cl.Program | None]:
-        """Build programs side by side. While the result is held, `program` has them at hand."""
+    def binary(self, source: str) -> bytes:
+        """For another process to load."""
+        binary = _binary_of(self.compile(source))
+        self.from_binary(binary)  # NVIDIA compiles a binary once more, into a cache that processes share
+        return binary
 
-        def attempt(source: str) -> cl.Program | None:
-            with suppress(cl.Error):  # reported by the layer that needs it, if it has no other
-                return self.program(source)
-            return None
-
-        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4)) as pool:
-            return list(pool.map(attempt, dict.fromkeys(sources)))
+    def prepare(self, sources: Iterable[str]) -> None:
+        """Where the machine has cores for it, build those that are not cached side by side."""
+        missing = [
+            s
+            for s in dict.fromkeys(sources)
+            if s not in self._programs and not self.store.read("programs", s)
+        ]
+        self._prebuild(missing)
 
     def constant(self, content: Table | Tensor, half: bool = False) -> Constant:
         """A packed table, or a tensor as it is stored. Found by content, as each runner has its own graph."""
@@ -120,10 +122,17 @@ class Gpu:
 
 def mapped(queue: cl.CommandQueue, buffer: cl.Buffer, shape: Shape, dtype: str) -> Array:
     """The buffer's memory. Its `base` is the mapping, which ends when released or collected."""
-    access = cl.map_flags.READ | cl.map_flags.WRITE
-    memory: Any = cl.enqueue_map_buffer(queue, buffer, access, 0, shape, np.dtype(dtype))[0]
-    return memory  # type: ignore[no-any-return]
+    access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+    memory: Array = cl.enqueue_map_buffer(queue, buffer, access, 0, shape, np.dtype(dtype))[0]
+    return memory
 
 
-def binary_of(program: cl.Program) -> bytes:
+def _built(program: Any) -> cl.Program:
+    built: cl.Program = program.build(
+        _BUILD_OPTIONS, cache_dir=False
+    )  # pyopencl's cache would be a second one
+    return built
+
+
+def _binary_of(program: Any) -> bytes:
     return bytes(program.get_info(cl.program_info.BINARIES)[0])

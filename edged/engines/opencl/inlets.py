@@ -50,7 +50,7 @@ class Inlet:
 
 
 class PixelInlet:
-    """Bytes that a kernel scales into a float input: a quarter of the upload, and no arithmetic on the host."""
+    """Bytes that a kernel scales into a float input: a quarter of the upload, and no work for the host."""
 
     def __init__(self, gpu: Gpu, queues: Sequence[cl.CommandQueue], shape: Shape, target: Inlet) -> None:
         self._gpu, self._queues, self._shape, self._target = gpu, queues, shape, target

@@ -14,7 +14,8 @@ class LaunchError(Exception):
     """The device would not start a kernel."""
 
     def __init__(self, code: int) -> None:
-        super().__init__(f"clEnqueueNDRangeKernel failed: {cl.status_code.to_string(code, 'error %d')}")
+        names: Any = cl.status_code
+        super().__init__(f"clEnqueueNDRangeKernel failed: {names.to_string(code, 'error %d')}")
 
 
 @cache
@@ -41,6 +42,7 @@ class Launch:
             < threads
         ):
             raise LaunchError(cl.status_code.INVALID_WORK_GROUP_SIZE)
+        self.threads = threads
         self._sizes = (groups * threads,), (threads,)
         handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(self._kernel.int_ptr)
         sizes = ((ctypes.c_size_t * 1)(*size) for size in self._sizes)

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from edged.graph.form import Array, Op, Shape, Tensor
 
 Pair = tuple[int, int]
 
 
-def ceil_div(total: int, part: int) -> int:
+def ceil_div(total: Any, part: Any) -> Any:
+    """Of integers or arrays of them."""
     return -(-total // part)
 
 
@@ -70,7 +72,7 @@ class Layer:
 
     @property
     def quads(self) -> int:
-        return ceil_div(self.result_shape[3], 4)
+        return int(ceil_div(self.result_shape[3], 4))
 
     @property
     def reads(self) -> tuple[Tensor, ...]:
@@ -83,7 +85,7 @@ class Layer:
         return (
             f"{self.kernel} {self.source.dtype}{list(self.source_shape)} {list(self.result_shape)} "
             f"{window.gathers} {window.size} {window.stride} {window.dilation} "
-            f"{self.operand is not None} {self.planes} {self.hidden}"
+            f"{self.operand is not None} {self.planes} {self.hidden} {window.multiplier}"
         )
 
 

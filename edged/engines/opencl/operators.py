@@ -126,7 +126,7 @@ def _whole_average(source: Tensor, result: Tensor) -> Layer:
 
 
 def _mean(op: Op, source: Tensor, result: Tensor, axes: Tensor) -> Layer | None:
-    if len(source.shape) != 4 or {axis % 4 for axis in np.ravel(axes.data).tolist()} != {1, 2}:  # type: ignore[arg-type]
+    if len(source.shape) != 4 or axes.data is None or set(axes.data.ravel() % 4) != {1, 2}:
         return None
     images, channels = source.shape[::3]
     return (

@@ -29,13 +29,10 @@ class Job:
 def plan_job(graph: Graph, gpu: Gpu, fp16: bool) -> Job:
     plan, parts = lower(graph), 1
     upload = sum(tensor.size * np.dtype(tensor.dtype).itemsize for tensor in graph.inputs)
-    if (
-        not gpu.shares_memory
-        and upload >= LARGE_UPLOAD
-        and not plan.host_ops()
-        and (part := _part(graph, PARTS))
-    ):
-        plan, parts = lower(part), PARTS
+    if not gpu.shares_memory and upload >= LARGE_UPLOAD and (part := _part(graph, PARTS)):
+        partial = lower(part)
+        if not partial.host_ops():  # the host would hold up one part while it worked on the other
+            plan, parts = partial, PARTS
 
     # Quantised layers stay in float32, where their sums round as the integer ones do.
     is_float = all(layer.result.dtype == "float32" for layer in plan.layers() if layer.kernel == "conv")

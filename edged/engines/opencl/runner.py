@@ -93,6 +93,8 @@ class OpenclRunner(Runner):
             stream.finish()
 
     def close(self) -> None:
+        for stream in self.streams:
+            stream.close()
         self.streams, self._inlets, self._uploads, self._pixels, self._joined = [], [], [], None, None
 
 

@@ -6,11 +6,11 @@ from functools import cache
 import numpy as np
 import pyopencl as cl
 
+from edged.engines.opencl.binder import Binder
 from edged.engines.opencl.gpu import Gpu
 from edged.engines.opencl.launch import Launch, LaunchError, enqueue
 from edged.engines.opencl.layers import Layer
 from edged.engines.opencl.sources import source_of
-from edged.engines.opencl.stream import Binder
 from edged.engines.opencl.tiles import Tile
 from edged.graph.agreement import FLOAT_TOLERANCE, relative_error
 from edged.graph.form import Array, Shape, Tensor
@@ -41,8 +41,6 @@ def agree(found: Array, expected: Array, half: bool = False) -> bool:
 
 
 class Testbed:
-    __test__ = False
-
     def __init__(self, gpu: Gpu, half: bool) -> None:
         self.half = half
         self._gpu = gpu
@@ -80,7 +78,9 @@ class Testbed:
     def _result(self, tensor: Tensor, launch: Launch) -> Array:
         """Both ends of the result, where tiles hang over, in a buffer that held nothing of an earlier try."""
         dtype, buffer = np.dtype(self._type(tensor)), self._buffers[tensor]
-        cl.enqueue_fill_buffer(self._queue, buffer, np.uint8(0x33), 0, tensor.size * dtype.itemsize)
+        cl.enqueue_fill_buffer(
+            self._queue, buffer, np.array([0x33], np.uint8), 0, tensor.size * dtype.itemsize
+        )
         launch.with_event()
         ends = np.empty((2, min(tensor.size, 1 << 16)), dtype)
         for end, first in zip(ends, (0, tensor.size - ends.shape[1]), strict=True):

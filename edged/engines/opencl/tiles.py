@@ -109,7 +109,7 @@ def _block_tiles(layer: Layer, hardware: Hardware) -> Array:
     fits &= (
         (made % pixels == 0) & (split > 0) & (block_bytes(layer, tile) <= hardware.local_bytes - _RESERVED)
     )
-    return np.stack(tile, 1)[fits]  # type: ignore[no-any-return]
+    return np.stack(tile, 1).compress(fits, axis=0)
 
 
 def fitting(layer: Layer, hardware: Hardware) -> Array:
@@ -132,7 +132,7 @@ def fitting(layer: Layer, hardware: Hardware) -> Array:
         if window.dilation != (1, 1) or window.taps > 49:
             fits &= tile.rows * tile.pixels == 1
         fits &= tile.rows * tile.pixels <= 16
-    return table[fits]  # type: ignore[no-any-return]
+    return table.compress(fits, axis=0)
 
 
 def work_groups(layer: Layer, tile: Tile) -> Any:

@@ -15,7 +15,7 @@ import pyopencl as cl
 from edged.engines.contract import run
 from edged.engines.opencl import forms
 from edged.engines.opencl.choices import Choices, Timing
-from edged.engines.opencl.gpu import Gpu, binary_of
+from edged.engines.opencl.gpu import Gpu
 from edged.engines.opencl.layers import Layer
 from edged.engines.opencl.planning import Job
 from edged.engines.opencl.runner import OpenclRunner
@@ -43,10 +43,11 @@ class Search:
         self.count = 0  # how many layers of the graph are of this kind
         self.asked = 0
         self.timings: list[Timing] = []
-        self.expected: Array | None = None
+        self._expected: Array | None = None
         self._table, self._estimates = choices.ranked(layer)
         self._open = np.ones(len(self._table), bool)
-        self._first = choices.tiles(layer)[0]
+        self._usual = choices.tiles(layer)  # what a load tries, in order
+        self._waiting = False
 
     @property
     def best(self) -> Timing:
@@ -54,16 +55,18 @@ class Search:
 
     def urgency(self) -> float:
         """Every kind is tried once. After that, tries go where the time goes."""
-        if not self._open.any() or (self.asked and not self.timings):
-            return 0
-        if not self.asked:
-            return np.inf
-        return float((self.count * self.best.microseconds * self._open.sum() ** 0.5) ** 0.5 / self.asked)
+        if not self.timings:
+            return np.inf if self._usual and not self._waiting else 0
+        return float(
+            (self.count * self.best.microseconds * self._open.sum() ** 0.5) ** 0.5 / max(self.asked, 0.01)
+        )
 
     def next_tile(self) -> Tile:
         """The best by estimate, corrected by what was measured nearby; the unexplored gets some credit."""
-        tile = self._first
-        if self.timings:
+        self._waiting = True
+        if not self.timings:
+            tile = self._usual.pop(0)
+        else:
             near = np.flatnonzero(self._open)[:1500]
             tried = np.array([self._row(timing.tile) for timing in self.timings])
             measured = np.log([timing.microseconds for timing in self.timings])
@@ -76,6 +79,15 @@ class Search:
         self._open[self._row(tile)] = False
         self.asked += 1
         return tile
+
+    def record(self, tile: Tile, outcome: tuple[Array, float] | None, half: bool) -> None:
+        """The first tile that runs is the one that a load would use: the standard for all others."""
+        self._waiting = False
+        if outcome:
+            result, microseconds = outcome
+            self._expected = result if self._expected is None else self._expected
+            if agree(result, self._expected, half):
+                self.timings.append(Timing(tile, microseconds))
 
     def _row(self, tile: Tile) -> int:
         return int((self._table == tile).all(1).argmax())
@@ -111,7 +123,8 @@ def tune(
         after = before
     elif not all(choices.save(search.layer, search.best) for search in timed):
         raise EdgedError(
-            f"the tuned choices cannot be saved in {gpu.store.folder}; set EDGED_CACHE_DIR to a writable folder"
+            f"the tuned choices cannot be saved in {gpu.store.folder}; "
+            "set EDGED_CACHE_DIR to a writable folder"
         )
     progress(total, total)
     tried = sum(search.asked for search in searches)
@@ -151,23 +164,15 @@ def explore(
             for future in wait(pending, return_when=FIRST_COMPLETED).done:
                 search, tile = pending.pop(future)
                 binary = future.result()
-                if not binary or not (outcome := testbed.measure(search.layer, tile, binary)):
-                    continue
-                result, microseconds = outcome
-                if search.expected is None:  # the first tile is the one that the model has been running with
-                    search.expected = result
-                if agree(result, search.expected, testbed.half):
-                    search.timings.append(Timing(tile, microseconds))
+                search.record(
+                    tile, testbed.measure(search.layer, tile, binary) if binary else None, testbed.half
+                )
 
 
 def _compile(reopen: Callable[[], Gpu], source: str) -> bytes | None:
     gpu = reopen()
     with suppress(cl.Error):
-        binary = binary_of(gpu.compile(source))
-        gpu.from_binary(
-            binary
-        )  # NVIDIA's binaries are compiled once more, into a cache that all processes share
-        return binary
+        return gpu.binary(source)
     return None
 
 

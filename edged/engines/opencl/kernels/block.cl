@@ -24,8 +24,8 @@ INLINE real4 times(real4 sum, real4 a, const real4 *b) {
   return sum + a.x * b[0] + a.y * b[1] + a.z * b[2] + a.w * b[3];
 }
 
-KERNEL run(Source x, Operand operand, Result y, Weights weights, Bias bias, Weights front_weights,
-           Bias front_bias, Weights wide_weights, Bias wide_bias) {
+KERNEL run(TENSORS, Weights restrict weights, Bias restrict bias, Weights restrict front_weights,
+           Bias restrict front_bias, Weights restrict wide_weights, Bias restrict wide_bias) {
   const uint thread = get_local_id(0), group = get_group_id(0);
   const uint down = CEIL(OH, ROWS), across = CEIL(OW, COLUMNS);
   const int image = group / (down * across), top = group / across % down * ROWS, left = group % across * COLUMNS;

@@ -12,6 +12,9 @@
      THREADS      the size of a work group
 */
 
+/* Conditions on build constants are how unneeded checks drop out. */
+#pragma clang diagnostic ignored "-Wconstant-logical-operand"
+
 #if HALF
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 typedef half4 real4;
@@ -31,15 +34,16 @@ typedef float4 real4;
 
 #define OQ CEIL(Y_CHANNELS, 4)
 
-typedef global const X_TYPE *restrict Source;
-typedef global const R_TYPE *restrict Operand;
-typedef global Y_TYPE *restrict Result;
-typedef global const real4 *restrict Weights;
-typedef global const float4 *restrict Bias;
+typedef global const X_TYPE *Source;
+typedef global const R_TYPE *Operand;
+typedef global Y_TYPE *Result;
+typedef global const real4 *Weights;
+typedef global const float4 *Bias;
+#define TENSORS Source restrict x, Operand restrict operand, Result restrict y
 
 /* Lanes past the last channel repeat it: they meet zero weights, or are never stored. */
 #define DEFINE_LOAD(name, T, REPEAT)                                                          \
-  INLINE float4 name(global const T##_TYPE *restrict tensor, int pixel, int quad) {           \
+  INLINE float4 name(global const T##_TYPE *tensor, int pixel, int quad) {                    \
     float4 v;                                                                                 \
     if (T##_CHANNELS % 4 == 0 && REPEAT == 1) {                                               \
       global const JOIN(T##_TYPE, 4) *quads = (global const JOIN(T##_TYPE, 4) *)tensor;       \
@@ -47,7 +51,7 @@ typedef global const float4 *restrict Bias;
     } else {                                                                                  \
       global const T##_TYPE *row = tensor + pixel * T##_CHANNELS;                             \
       int first = T##_CHANNELS * REPEAT <= 4 ? 0 : quad * 4;                                  \
-      int4 c = min((first + (int4)(0, 1, 2, 3)) / REPEAT, T##_CHANNELS - 1);                  \
+      int4 c = min((first + (int4)(0, 1, 2, 3)) / REPEAT, (int4)(T##_CHANNELS - 1));          \
       v = (float4)((float)row[c.x], (float)row[c.y], (float)row[c.z], (float)row[c.w]);       \
     }                                                                                         \
     return sizeof(T##_TYPE) == 1 ? (v - T##_ZERO) * T##_SCALE : v;                            \

@@ -51,8 +51,8 @@ INLINE real4 source_at(Source x, Weights front_weights, Bias front_bias, Corner 
 #define WEIGHT(row, n) weights[(KQ % TILE_K ? min((int)(row), KQ * 4 - 1) : (int)(row)) * OQ + COLUMN(n)]
 #define INSIDE(m, n) ((M % TILE_M == 0 || (m) < M) && (OQ % TILE_N == 0 || (n) < OQ))
 
-KERNEL run(Source x, Operand operand, Result y, Weights weights, Bias bias, Weights front_weights,
-           Bias front_bias) {
+KERNEL run(TENSORS, Weights restrict weights, Bias restrict bias, Weights restrict front_weights,
+           Bias restrict front_bias) {
   const uint thread = get_local_id(0), group = get_group_id(0);
   const uint groups_n = CEIL(OQ, TILE_N), groups_m = CEIL(M, TILE_M);
   const int first_n = group % groups_n * TILE_N;

@@ -1,7 +1,7 @@
 /* Resizing. The host works out, for each row and then each column of the result, the two source rows or
    columns that it lies between and how far along: (first, second, fraction, unused). */
 
-KERNEL run(Source x, Operand operand, Result y, global const float4 *restrict between) {
+KERNEL run(TENSORS, global const float4 *restrict between) {
   const uint quad = (uint)get_global_id(0) % OQ, pixel = (uint)get_global_id(0) / OQ;
   if (pixel >= BATCH * OH * OW) return;
   const float4 row = between[pixel / OW % OH], column = between[OH + pixel % OW];

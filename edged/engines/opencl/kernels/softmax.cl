@@ -5,7 +5,7 @@ INLINE float4 logits(Source x, int pixel, int quad) {
   return select((float4)-INFINITY, load(x, pixel, quad) * BETA, channel < X_CHANNELS);
 }
 
-KERNEL run(Source x, Operand operand, Result y) {
+KERNEL run(TENSORS) {
   const uint thread = get_local_id(0), share = thread % SPLIT, first = thread - share;
   const int wanted = get_global_id(0) / SPLIT, pixel = min(wanted, BATCH * OH * OW - 1);
   local float peaks[THREADS], totals[THREADS];

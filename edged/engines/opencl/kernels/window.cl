@@ -5,7 +5,7 @@
 
 #define RAGGED (OH % ROWS || OW % PIXELS)
 
-KERNEL run(Source x, Operand operand, Result y, Weights weights, Bias bias) {
+KERNEL run(TENSORS, Weights restrict weights, Bias restrict bias) {
   const uint down = CEIL(OH, ROWS), across = CEIL(OW, PIXELS);
   const uint quad = (uint)get_global_id(0) % OQ, tile = (uint)get_global_id(0) / OQ;
   if (tile >= BATCH * down * across) return;

@@ -23,7 +23,7 @@ INLINE void transform(float4 *d, int step) {
   d[5 * step] = NEAR2 * FAR2 * d1 - (NEAR2 + FAR2) * d3 + d[5 * step];
 }
 
-KERNEL run(Source x, Operand operand, Result y) {
+KERNEL run(TENSORS) {
   const uint quad = (uint)get_global_id(0) % OQ, patch = (uint)get_global_id(0) / OQ;
   if (patch >= BATCH * PATCHES) return;
   const Corner corner = corner_of(patch);
@@ -46,7 +46,7 @@ INLINE void transform(float4 *m, int step) {
   m[3 * step] = NEAR2 * NEAR * near_gap + FAR2 * FAR * far_gap + m[5 * step];
 }
 
-KERNEL run(Source x, Operand operand, Result y, Bias bias) {
+KERNEL run(TENSORS, Bias restrict bias) {
   const uint quad = (uint)get_global_id(0) % OQ, patch = (uint)get_global_id(0) / OQ;
   if (patch >= BATCH * PATCHES) return;
   const int image = patch / PATCHES, top = patch / IW % IH * 4, left = patch % IW * 4;
