@@ -68,10 +68,15 @@ def fit(timings: tuple[Path, ...]) -> None:
         ]
 
     def residuals(logs: np.ndarray) -> np.ndarray:
-        # A layer's tiles must rank right; its absolute time only has to be fair between forms.
-        return np.concatenate([*(error - 0.6 * error.mean() for error in errors(logs)), 0.1 * (logs - start)])
+        parts = [0.1 * (logs - start)]
+        for (_, table), error in zip(samples, errors(logs), strict=True):
+            # Above all, the tiles that the estimate favours should be fast ones.
+            slowness = np.log(table[:, -1] / table[:, -1].min())
+            favour = np.exp(-(error + slowness) / 0.04)
+            parts += [0.5 * (error - 0.6 * error.mean()), [3 * favour @ slowness / favour.sum()]]
+        return np.concatenate(parts)
 
-    fitted = least_squares(residuals, start, loss="soft_l1", f_scale=0.1, max_nfev=15, diff_step=1e-2).x
+    fitted = least_squares(residuals, start, loss="soft_l1", f_scale=0.3, max_nfev=20, diff_step=1e-2).x
     for name, value in zip(estimates.Costs._fields, np.exp(fitted), strict=True):
         click.echo(f"    {name}: float = {float(f'{value:.3g}'):g}")
     for label, logs in (("before", start), ("after", fitted)):

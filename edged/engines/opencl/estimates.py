@@ -22,50 +22,54 @@ from edged.graph.form import Array
 class Costs(NamedTuple):
     """A desktop GPU's costs, in cycles of one compute unit. benchmarks/gpu_costs.py fits them to timings."""
 
-    launch: float = 4510
-    multiply: float = 1.01
-    local_issue: float = 0.989
-    source_issue: float = 0.44
-    tap_issue: float = 8.68
-    weight_issue: float = 4.33
-    step_issue: float = 54.5
-    store_issue: float = 7.16
-    thread_issue: float = 20.6
-    local_read: float = 1.44
-    local_write: float = 5.45
-    source_line: float = 0.807
-    weight_line: float = 0.979
-    store_line: float = 2.19
-    source_byte: float = 0.0351
-    weight_byte: float = 0.00922
-    memory_byte: float = 0.0705
-    step_wait: float = 270
-    unstaged_wait: float = 94.7
-    load_wait: float = 48.8
-    multiply_wait: float = 0.119
-    group_wait: float = 420
-    share_wait: float = 14.9
-    spare_registers: float = 24.3
-    sum_registers: float = 4.1
-    operand_registers: float = 2.95
-    staging_registers: float = 4.2
-    last_wave: float = 1.49
-    front_issue: float = 21.9
-    front_byte: float = 1.19
+    launch: float = 4060
+    multiply: float = 0.835
+    local_issue: float = 0.604
+    source_issue: float = 0.511
+    tap_issue: float = 8.08
+    weight_issue: float = 7.07
+    step_issue: float = 71.5
+    store_issue: float = 4.24
+    thread_issue: float = 15.8
+    local_read: float = 1.46
+    local_write: float = 7.09
+    source_line: float = 1.17
+    weight_line: float = 1.24
+    store_line: float = 2.75
+    source_byte: float = 0.0498
+    weight_byte: float = 0.0119
+    memory_byte: float = 0.0725
+    step_wait: float = 311
+    unstaged_wait: float = 172
+    load_wait: float = 55.5
+    multiply_wait: float = 0.0791
+    group_wait: float = 382
+    share_wait: float = 8.81
+    spare_registers: float = 27.6
+    sum_registers: float = 3.63
+    operand_registers: float = 3
+    staging_registers: float = 4.16
+    last_wave: float = 1.44
+    front_issue: float = 22.5
+    front_byte: float = 0.888
     operand_wait: float = 248
-    lone_warp: float = 0.424
-    window_line: float = 7.96
-    window_wait: float = 11.3
-    block_multiply: float = 0.932
-    block_issue: float = 21.8
-    block_read: float = 1.93
-    block_line: float = 3.96
-    block_byte: float = 0.0111
-    block_wait: float = 1660
-    block_load_wait: float = 59.3
-    block_multiply_wait: float = 1.33
-    block_group_wait: float = 1460
-    overlap: float = 2.64
+    lone_warp: float = 0.733
+    lone_group: float = 0.147
+    lone_start: float = 0.216
+    unrolled: float = 0.0199
+    front_wait: float = 53.7
+    window_line: float = 11.5
+    window_wait: float = 35.7
+    block_multiply: float = 1.35
+    block_issue: float = 24.6
+    block_read: float = 1.99
+    block_line: float = 4.18
+    block_byte: float = 0.0118
+    block_wait: float = 2400
+    block_load_wait: float = 51.5
+    block_multiply_wait: float = 1.27
+    block_group_wait: float = 1060
+    overlap: float = 3.39
 
 
 _CYCLES_PER_MICROSECOND = 1750
@@ -149,7 +153,8 @@ def _product_bounds(layer: Layer, tile: Tile, groups: Array, costs: Costs) -> li
     )
     wait = (
         np.where(tile.stage == 2, costs.step_wait, costs.step_wait + costs.unstaged_wait)
-        + (source_loads + weight_loads) * costs.load_wait
+        + source_loads * (costs.front_wait if taps > 1 else costs.load_wait)
+        + weight_loads * costs.load_wait
         + multiplies * costs.multiply_wait
     ) * steps + (
         costs.group_wait
@@ -158,8 +163,13 @@ def _product_bounds(layer: Layer, tile: Tile, groups: Array, costs: Costs) -> li
     )
     spills = np.maximum(registers / 230, 1) ** 4
     waves = _waves(tile, groups, registers, costs, local_bytes(layer, tile))
-    # A unit has four schedulers, and each needs several warps to stay busy.
-    issuing = ceil_div(warps, 4) * issue * spills * (1 + costs.lone_warp * 4 * waves / warps)
+    # A unit has four schedulers. Each needs several warps to stay busy, and another group to cover for one
+    # that is starting, ending or at a barrier.
+    idle = (
+        costs.lone_warp * 4 * waves / warps + (costs.lone_group + costs.lone_start / steps) * waves / groups
+    )
+    idle += multiplies / 1024 * costs.unrolled
+    issuing = ceil_div(warps, 4) * issue * spills * (1 + idle)
     return [issuing, warps * first_cache, groups * second_cache, waves * wait]
 
 

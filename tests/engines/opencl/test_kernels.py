@@ -11,6 +11,18 @@ from tests.engines.opencl import every_kernel
 from tests.engines.opencl.support import EXHAUSTIVE, Net, assert_right, forcing, python
 from tests.support import missing_package, program
 
+# Clang has half arithmetic even where the driver does not offer it, as PoCL's and NVIDIA's do not.
+EMULATED_HALF = """
+typedef _Float16 emulated4 __attribute__((ext_vector_type(4)));
+#define half _Float16
+#define half4 emulated4
+#define _Float164 emulated4
+#undef convert_half4
+#undef convert_float4
+#define convert_half4(v) __builtin_convertvector(v, emulated4)
+#define convert__Float164 convert_half4
+#define convert_float4(v) __builtin_convertvector(v, float4)
+"""
 SEEDS = 10 if EXHAUSTIVE else 1
 EVERY_KERNEL = ("-m", "tests.engines.opencl.every_kernel")
 
@@ -44,11 +56,16 @@ def test_debians_own_pyopencl(engine, tmp_path):
     assert "all right" in done.stdout, done.stderr
 
 
+def with_emulated_half(compile_):
+    return lambda source: compile_(EMULATED_HALF + source if "#define HALF 1" in source else source)
+
+
 @pytest.mark.parametrize("form", [0, 1, 2])
-def test_fp16_stays_close(gpu, form, monkeypatch):
-    if not gpu.has_half and "NVIDIA" not in gpu.device.vendor:  # which has it, but does not say so
-        pytest.skip("needs a device with cl_khr_fp16, such as Mali")
-    monkeypatch.setattr(gpu, "has_half", True)
+def test_fp16_stays_close(gpu, form, monkeypatch, tmp_path):
+    if not gpu.has_half:
+        monkeypatch.setenv("EDGED_CACHE_DIR", str(tmp_path))
+        monkeypatch.setattr(gpu, "has_half", True)
+        monkeypatch.setattr(gpu, "compile", with_emulated_half(gpu.compile))
     net = Net(2, 9, 9, 3)
     x = net.block(net.max_pool(net.convolve(net.x, 8, 3, activation="HARD_SWISH"), 2, 2), 24, 8)
     program, engine = net.program(x, net.mean(x)), OpenclEngine({"fp16": True})
