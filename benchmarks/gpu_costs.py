@@ -7,6 +7,7 @@ python -m benchmarks.gpu_costs fit timings.json         (anywhere; needs SciPy)
 import json
 import time
 from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
 
 import click
@@ -51,9 +52,8 @@ def collect(output: Path, seconds: float) -> None:
 @main.command()
 @click.argument("timings", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 def fit(timings: tuple[Path, ...]) -> None:
-    from scipy.optimize import least_squares
-
-    rows = defaultdict(list)
+    least_squares = import_module("scipy.optimize").least_squares
+    rows: dict[str, list[list[float]]] = defaultdict(list)
     for path in timings:
         for task, found in json.loads(path.read_text()).items():
             rows[task] += found

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from functools import reduce
+from importlib import import_module
+from typing import Any
 
 import numpy as np
-import torch
-from torch.nn import functional
 
 from edged.graph.form import Array, Graph, Op, Tensor
 from edged.graph.passes.fuse import edges, fold_padding, window
+
+# By name, so that type checking needs no PyTorch.
+torch, functional = import_module("torch"), import_module("torch.nn.functional")
 
 _ACTIVATIONS = {"NONE": lambda x: x, "RELU": torch.relu_, "RELU6": lambda x: x.clamp_(0, 6)}
 LAYOUTS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
@@ -45,9 +48,9 @@ def load(graph: Graph, image: Array, layout: str) -> Callable[[], Array]:
     return run
 
 
-def network(graph: Graph, layout: torch.memory_format, device: str) -> Callable[[torch.Tensor], torch.Tensor]:
+def network(graph: Graph, layout: Any, device: str) -> Callable[[Any], Any]:
     graph = fold_padding(graph)
-    weights = {}
+    weights: dict[Tensor | None, Any] = {}
     for op in graph.ops:
         for tensor in op.inputs:
             if tensor and tensor.data is not None and tensor.dtype == "float32":
@@ -57,9 +60,9 @@ def network(graph: Graph, layout: torch.memory_format, device: str) -> Callable[
                     values = values.permute(order).contiguous(memory_format=layout)
                 weights[tensor] = values
 
-    def forward(image: torch.Tensor) -> torch.Tensor:
-        values: dict[Tensor | None, torch.Tensor] = {**weights, graph.inputs[0]: image}
-        pads = {op.outputs[0]: op for op in graph.ops if op.kind == "PAD"}
+    def forward(image: Any) -> Any:
+        values: dict[Tensor | None, Any] = {**weights, graph.inputs[0]: image}
+        pads: dict[Tensor | None, Any] = {op.outputs[0]: op for op in graph.ops if op.kind == "PAD"}
         for op in graph.ops:
             if op.kind == "AVERAGE_POOL_2D" and (pad := pads.get(op.inputs[0])):  # one operator in PyTorch
                 side = int(pad.inputs[1].data[1, 0])
@@ -76,7 +79,7 @@ def network(graph: Graph, layout: torch.memory_format, device: str) -> Callable[
     return forward
 
 
-def _apply(op: Op, x: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
+def _apply(op: Op, x: Any, *others: Any) -> Any:
     match op.kind:
         case "ADD":
             return reduce(torch.add, others, x)

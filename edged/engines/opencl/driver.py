@@ -23,11 +23,11 @@ MISSPELT_VENDORS = Path("/etc/OpenCL/venders")  # as Tinker OS shipped it
 DEVICE_FILES = (Path("/dev/mali0"), Path("/dev/mali"))
 
 _lock = threading.Lock()
-_opened: dict[str | None, list[Any]] = {}  # the platforms, under the library that they were opened with
+_opened: dict[str, list[Any]] = {}  # the platforms, under the library that they were opened with
 
 
-def find_devices(library: str | None) -> list[Any]:
-    """Every usable pyopencl device of every platform."""
+def find_devices(library: str) -> list[Any]:
+    """Every usable pyopencl device of every platform, or of `library` alone if that is not empty."""
     with _lock:
         if _opened and library not in _opened:
             raise EngineUnavailableError(
@@ -65,7 +65,7 @@ def refused_access() -> str | None:
     return None
 
 
-def _open(library: str | None) -> list[Any]:
+def _open(library: str) -> list[Any]:
     vendors = _use_library(library) if library else _gather_vendors()
     with _environment({"PYOPENCL_NO_CACHE": "1", **_writable_cache(), **vendors}):
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -12,17 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from edged.engines.contract import CPU, Device, Engine, Program, Runner
 from edged.engines.opencl import driver
-from edged.errors import EngineUnavailableError, SettingsError
+from edged.errors import EngineUnavailableError
+from edged.settings.plain import build
 
 if TYPE_CHECKING:
     from edged.engines.opencl.gpu import Gpu
     from edged.engines.opencl.tuner import Tuning
-
-_EXPECTED: dict[str, tuple[tuple[type, ...], str]] = {
-    "device": ((str, int), "part of a device's name, or its index"),
-    "library": ((str,), "the path of the driver's library"),
-    "fp16": ((bool,), "true or false"),
-}
 
 _lock = threading.Lock()
 _open_devices: dict[str, Gpu] = {}
@@ -30,29 +24,15 @@ _open_devices: dict[str, Gpu] = {}
 
 @dataclass(frozen=True)
 class Options:
-    device: str | int | None = None
-    library: str | None = None
+    device: str = ""  # an index, or part of a name
+    library: str = ""
     fp16: bool = False
-
-
-def _parse(options: Mapping[str, Any]) -> Options:
-    for name, value in options.items():
-        if name not in _EXPECTED:
-            nearest = difflib.get_close_matches(name, _EXPECTED, 1, cutoff=0)[0]
-            raise SettingsError(
-                f"the opencl engine has no option {name!r}; did you mean {nearest!r}? "
-                f"It has {', '.join(_EXPECTED)}"
-            )
-        types, expected = _EXPECTED[name]
-        if type(value) not in types or value == "":
-            raise SettingsError(f"the opencl engine's `{name}` is {value!r}; expected {expected}")
-    return Options(**options)
 
 
 class OpenclEngine(Engine):
     def __init__(self, options: Mapping[str, object] | None = None) -> None:
         super().__init__(options)
-        self._options = _parse(self.options)
+        self._options = build(Options, self.options, "engine_options.opencl.")
 
     def devices(self) -> list[Device]:
         found = self._selected()
@@ -120,9 +100,9 @@ class OpenclEngine(Engine):
     def _selected(self) -> dict[str, Any]:
         found = _named(driver.find_devices(self._options.library))
         wanted = self._options.device
-        if wanted is None:
+        if not wanted:
             return found
-        if isinstance(wanted, int) or wanted.isdecimal():
+        if wanted.isdecimal():
             names = [name for index, name in enumerate(found) if index == int(wanted)]
         else:
             names = (

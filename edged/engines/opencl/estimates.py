@@ -20,7 +20,9 @@ from edged.graph.form import Array
 
 
 class Costs(NamedTuple):
-    """A desktop GPU's costs, in cycles of one compute unit. benchmarks/gpu_costs.py fits them to timings."""
+    """A desktop GPU's costs, mostly in cycles of one compute unit, as benchmarks/gpu_costs.py fitted them to
+    8,800 timings on an H100. Their use is in the ranking that they give: none is a fact about the chip.
+    """
 
     launch: float = 4060
     multiply: float = 0.835

@@ -19,14 +19,14 @@ def processes() -> int:
     return min(cores, 12) if cores > 8 else 0
 
 
-def prebuild(library: str | None, device: str, sources: Sequence[str]) -> None:
+def prebuild(library: str, device: str, sources: Sequence[str]) -> None:
     """Only ever a head start: whatever fails here is built, or reported, by the caller."""
     count = min(processes(), len(sources) // _PROGRAMS_EACH)
     if count < 2:
         return
 
     def build(share: int) -> None:
-        order = json.dumps([{"library": library} if library else {}, device, sources[share::count]])
+        order = json.dumps([{"library": library}, device, sources[share::count]])
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         with suppress(OSError):
             command = [sys.executable, "-P", "-m", __name__]

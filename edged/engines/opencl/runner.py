@@ -15,6 +15,7 @@ from edged.engines.opencl.planning import Job
 from edged.engines.opencl.stream import Stream
 from edged.errors import ModelError, UnavailableError
 from edged.graph.form import Array, Tensor
+from edged.text import mebibytes
 
 _SMALLER = "use a smaller batch or model, or another engine"
 
@@ -112,6 +113,6 @@ def _check_size(gpu: Gpu, plan: Plan, layout: Layout, parts: int) -> None:
     ):
         if size > limit:
             raise ModelError(
-                f"the model needs {size / 2**20:,.0f} MiB {what}, and the OpenCL device allows "
-                f"{limit / 2**20:,.0f} MiB; {_SMALLER}"
+                f"the model needs {mebibytes(size)} {what}, and the OpenCL device allows "
+                f"{mebibytes(limit)}; {_SMALLER}"
             )

@@ -21,8 +21,13 @@ from edged.engines.opencl.planning import Job
 from edged.engines.opencl.runner import OpenclRunner
 from edged.engines.opencl.testbed import Testbed, agree, noise
 from edged.engines.opencl.tiles import Tile
+from edged.engines.reference.results import dequantize
 from edged.errors import EdgedError
+from edged.graph.agreement import relative_error
 from edged.graph.form import Array
+
+# Rounding adds up over a whole quantised or float16 network, but to far less than a wrong kernel does.
+_ROUNDED_TOLERANCE = 0.3
 
 
 @dataclass(frozen=True)
@@ -63,9 +68,8 @@ class Search:
 
     def next_tile(self) -> Tile:
         """The best by estimate, corrected by what was measured nearby; the unexplored gets some credit."""
-        self._waiting = True
         if not self.timings:
-            tile = self._usual.pop(0)
+            tile, self._waiting = self._usual.pop(0), True
         else:
             near = np.flatnonzero(self._open)[:1500]
             tried = np.array([self._row(timing.tile) for timing in self.timings])
@@ -117,9 +121,11 @@ def tune(
     for search in timed:
         choices.assume(search.layer, search.best)
     found, after = _whole_run(gpu, job, choices)
-    # Rounding adds up over a quantised or float16 network, so there only each kernel's own check counts.
     exact = not job.half and all(layer.result.dtype == "float32" for layer in job.plan.layers())
-    if after >= before or (exact and not all(map(agree, found, expected))):
+    same = (
+        all(map(agree, found, expected)) if exact else relative_error(found, expected) <= _ROUNDED_TOLERANCE
+    )
+    if after >= before or not same:
         after = before
     elif not all(choices.save(search.layer, search.best) for search in timed):
         raise EdgedError(
@@ -177,8 +183,11 @@ def _compile(reopen: Callable[[], Gpu], source: str) -> bytes | None:
 
 
 def _whole_run(gpu: Gpu, job: Job, choices: Choices) -> tuple[list[Array], float]:
+    """The real values that leave the device, and the seconds of a run."""
+    leaving = {layer.result for layer in job.plan.layers()}.intersection(job.plan.read_by_host())
     with closing(OpenclRunner(gpu, job, choices)) as runner:
-        outputs = run(runner, [noise(tensor.shape, tensor.dtype) for tensor in job.graph.inputs])
+        run(runner, [noise(tensor.shape, tensor.dtype) for tensor in job.graph.inputs])
+        outputs = [dequantize(runner.streams[0].value(t), t).copy() for t in sorted(leaving, key=id)]
         times: list[float] = []
         while len(times) < 3 or (len(times) < 200 and sum(times) < 0.3):
             start = time.perf_counter()

@@ -44,10 +44,9 @@ def devices_found(options, before="", after="", **environment):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"libary": "x"}, "no option 'libary'; did you mean 'library'"),
-        ({"fp16": "yes"}, "`fp16` is 'yes'; expected true or false"),
-        ({"device": True}, "`device` is True; expected part of a device's name, or its index"),
-        ({"library": ""}, "`library` is ''; expected the path"),
+        ({"libary": "x"}, "engine_options.opencl.libary'; did you mean 'library'"),
+        ({"fp16": "sometimes"}, "fp16 is 'sometimes'; expected true or false"),
+        ({"device": True}, "device is 'True'; expected"),
     ],
 )
 def test_bad_options(options, message):
@@ -60,7 +59,7 @@ def test_a_device_is_chosen_by_index_or_by_part_of_its_name(engine, gpu):
     assert gpu.device.driver_version in first.identity and first.lanes > 0
     for wanted in (0, "0", first.name, first.name[1:].swapcase()):
         assert OpenclEngine({"device": wanted}).devices()[0] == first
-    for wanted in (99, -1, "no such thing"):
+    for wanted in (99, "no such thing"):
         with pytest.raises(EngineUnavailableError, match="matches none of 0: "):
             OpenclEngine({"device": wanted}).devices()
     assert OpenclEngine({"fp16": True}).devices()[0].identity != first.identity

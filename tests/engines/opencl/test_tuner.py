@@ -1,5 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
+from edged.engines import conformance
+from edged.engines.contract import Program
 from edged.engines.opencl.choices import Choices
 from edged.engines.opencl.lowering import lower
 from tests.engines.opencl.support import Net, assert_right
@@ -66,3 +70,20 @@ def test_a_kernel_that_is_wrong_or_does_not_build_never_wins(engine, gpu, progra
     )
     tuner.explore(Faulty(gpu, half=False), [search], lambda: search.asked < 5, engine.open)
     assert (search.asked, len(search.timings)) == (5, 2)
+
+
+def test_a_form_that_changes_a_quantised_answer_is_not_kept(engine, gpu, program, monkeypatch):
+    from edged.engines.opencl import forms
+
+    behind_window = forms._behind_window
+    monkeypatch.setattr(
+        forms, "_behind_window", lambda *layers: replace(behind_window(*layers), constants={"FRONT": "v = 9"})
+    )
+    # Fused only once it has been measured.
+    monkeypatch.setattr(Choices, "form", lambda choices, ways: ways[bool(choices.tuned(ways[1][0]))])
+    time_whole_runs(monkeypatch, 2, 1)
+    quantised = Program(lambda: conformance.generate("separable-uint8", 0).graph)
+    monkeypatch.setattr("edged.engines.opencl.tuner.Search.urgency", lambda search: not search.asked)
+    tuning = engine.tune(quantised, engine.devices()[0].name, 100, lambda *step: None)
+    assert (tuning.tried, tuning.rejected, tuning.after) == (3, 0, 2)
+    assert not (gpu.store.folder / "tuned").exists()
