@@ -22,7 +22,7 @@ _SMALLER = "use a smaller batch or model, or another engine"
 
 class OpenclRunner(Runner):
     def __init__(self, gpu: Gpu, job: Job, choices: Choices) -> None:
-        self.note = job.note
+        self.note, self.is_exact = job.note, not job.half
         plan = forms.choose(job.plan, job.half, choices.form)
         layout = lay_out(plan, job.half)
         _check_size(gpu, plan, layout, job.parts)

@@ -69,7 +69,8 @@ def test_fp16_stays_close(gpu, form, monkeypatch, tmp_path):
     net = Net(2, 9, 9, 3)
     x = net.block(net.max_pool(net.convolve(net.x, 8, 3, activation="HARD_SWISH"), 2, 2), 24, 8)
     program, engine = net.program(x, net.mean(x)), OpenclEngine({"fp16": True})
-    assert engine.load(program).note == "computes in fp16"
+    runner = engine.load(program)
+    assert (runner.note, runner.is_exact) == ("computes in fp16", False)
     with forcing(form, form):
         assert_right(engine, program, tolerance=5e-3)
         with pytest.raises(AssertionError, match="off by"):
