@@ -5,7 +5,7 @@ INSTALL_PACKAGES := sh .ci/debian-packages
 XNNPACK := $(if $(filter 13%,$(shell cat /etc/debian_version 2>/dev/null)),libxnnpack0.20241108,libxnnpack0)
 RUN_PACKAGES := python3-venv $(XNNPACK)
 RUN_INSTALL := --editable .
-TEST_PACKAGES := gcc git libc6-dev prometheus
+TEST_PACKAGES := gcc git haproxy libc6-dev oclgrind openssl pocl-opencl-icd prometheus python3-pyopencl
 EMULATION_PACKAGES := cpio debian-archive-keyring e2fsprogs iproute2 mmdebstrap qemu-system-arm qemu-user-static
 DEB_PACKAGES := debhelper lintian systemd systemd-container
 
@@ -17,7 +17,7 @@ RUN_INSTALL += --no-deps tflite grpcio-health-checking==1.51.1 grpcio-reflection
 VENV_FLAGS := --system-site-packages
 endif
 
-.PHONY: run test test-armv7 test-board lint bench bench-armv7 deb protos system-packages clean
+.PHONY: run test test-armv7 test-board test-stock lint bench bench-armv7 deb protos system-packages clean
 
 ## Set up, serve mobilenet_v2, and classify a sample photo
 run: .venv/run.done
@@ -34,6 +34,11 @@ test-armv7: .venv/dev.done system-packages
 ## The packages' whole life on emulated boards that run systemd; needs root
 test-board: .venv/dev.done system-packages
 	TEST_BOARD=1 $(BIN)/python -m pytest tests/deploy/test_package_installed.py $(ARGS)
+
+## perf_analyzer and KServe's client, each in an environment of its own
+test-stock: .venv/dev.done
+	$(INSTALL_PACKAGES) libb64-0d
+	TEST_STOCK=1 $(BIN)/python -m pytest tests/api/test_triton_extensions.py $(ARGS)
 
 lint: .venv/dev.done
 	$(BIN)/ruff check

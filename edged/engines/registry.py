@@ -16,6 +16,7 @@ LAST_RESORT = "reference"
 _BUILT_IN = {
     "tflite": "edged.engines.tflite:TfliteEngine",
     "cpu": "edged.engines.cpu:CpuEngine",
+    "opencl": "edged.engines.opencl:OpenclEngine",
     "reference": "edged.engines.reference:ReferenceEngine",
 }
 

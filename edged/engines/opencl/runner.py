@@ -13,7 +13,7 @@ from edged.engines.opencl.layers import Plan
 from edged.engines.opencl.memory import Layout, lay_out
 from edged.engines.opencl.planning import Job
 from edged.engines.opencl.stream import Stream
-from edged.errors import ModelError, UnavailableError
+from edged.errors import ModelError
 from edged.graph.form import Array, Tensor
 from edged.text import mebibytes
 
@@ -86,7 +86,8 @@ class OpenclRunner(Runner):
                 stream.start()
             self._finish()
         except (cl.Error, LaunchError) as error:
-            raise UnavailableError(f"the OpenCL device failed during a run ({error}); try again") from error
+            # Not an EdgedError, so that the worker is replaced: a lost context does not come back.
+            raise RuntimeError(f"the OpenCL device failed during a run ({error})") from error
         return self._joined or [np.asarray(self.streams[0].value(t), order="C") for t in self._outputs]
 
     def _finish(self) -> None:
