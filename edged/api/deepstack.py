@@ -1,0 +1,69 @@
+"""DeepStack's detection route, which lets Frigate use this daemon as its detector."""
+
+from functools import partial
+from typing import Any
+
+from aiohttp import web
+
+from edged.api import edged_v1
+from edged.api.gate import Gate
+from edged.api.http_access import token_from
+from edged.api.http_upload import Kinds, Upload, first_field, parameters
+from edged.api.http_v1 import COMMON, picture_handler, plain, request_fields, take_images
+from edged.errors import InvalidArgumentError
+from edged.protos import v1
+from edged.serving.core import Call, Core
+from edged.serving.model import Endpoint
+
+_MAX_PREDICTIONS = 20  # Frigate fails on more
+_MIN_CONFIDENCE = 0.4  # Frigate reads none below it
+_PARAMETERS: Kinds = {**COMMON, "api_key": str, "min_confidence": float, "label": str}
+# Frigate stops reading at the first label outside its label map, which by default is COCO's.
+_KNOWN_LABELS = frozenset(
+    label.replace("_", " ")
+    for label in """
+    airplane apple backpack banana baseball_bat baseball_glove bear bed bench bicycle bird blender boat book
+    bottle bowl broccoli bus cake car carrot cat cell_phone chair clock couch cow cup desk dining_table dog
+    donut door elephant eye_glasses fire_hydrant fork frisbee giraffe hair_brush hair_drier handbag hat horse
+    hot_dog keyboard kite knife laptop microwave mirror motorcycle mouse orange oven parking_meter person
+    pizza plate potted_plant refrigerator remote sandwich scissors sheep shoe sink skateboard skis snowboard
+    spoon sports_ball stop_sign street_sign suitcase surfboard teddy_bear tennis_racket tie toaster toilet
+    toothbrush traffic_light train truck tv umbrella vase window wine_glass zebra
+    """.split()
+)
+
+
+def routes(core: Core, gate: Gate) -> list[web.RouteDef]:
+    handler = picture_handler(core, gate, "DeepStackDetect", _detect)
+    return [web.post("/v1/vision/detection", token_from(partial(first_field, "api_key"))(handler))]
+
+
+async def _detect(core: Core, call: Call, upload: Upload) -> dict[str, Any]:
+    fields = request_fields(core, call, "detect", parameters(upload, _PARAMETERS))
+    if len(upload.pictures) > 1:
+        raise InvalidArgumentError(f"{len(upload.pictures)} pictures were sent; this route takes one")
+    fields.pop("api_key", None)
+    fields["threshold"] = fields.pop("min_confidence", _MIN_CONFIDENCE)
+    if "labels" not in fields:
+        fields["labels"] = _known_labels(call.model(fields["model"]).endpoint(fields.get("signature", "")))
+    response = await edged_v1.detect(
+        core, call, v1.DetectRequest(images=take_images(upload), max_detections=_MAX_PREDICTIONS, **fields)
+    )
+    predictions = [
+        {"label": found.label, "confidence": plain(found.score)}
+        | {edge: round(pixels) for edge, pixels in plain(found.box).items()}
+        for found in response.results[0].detections
+        if found.label
+    ]
+    return {"success": True, "predictions": predictions}
+
+
+def _known_labels(endpoint: Endpoint) -> list[str]:
+    if isinstance(detector := endpoint.detector, str):
+        raise endpoint.refusal("detect", detector)
+    if labels := _KNOWN_LABELS.intersection(map(str.lower, detector.labels)):
+        return list(labels)
+    raise endpoint.refusal(
+        "answer Frigate",
+        "it has none of COCO's labels; name those of Frigate's label map in the URL, as in ?label=a&label=b",
+    )

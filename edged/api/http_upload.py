@@ -1,0 +1,138 @@
+"""The pictures and the parameters of an HTTP request: a raw body or a multipart form, and the query."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from aiohttp import BodyPartReader, MultipartReader, web
+from aiohttp.http import HttpProcessingError
+
+from edged.errors import EdgedError, InvalidArgumentError, ResourceExhaustedError
+from edged.serving.core import Core
+from edged.serving.tasks import check_image_count
+from edged.text import listed, mebibytes, quoted
+
+Kinds = Mapping[str, Callable[[str], Any]]  # what turns each parameter into its value
+
+_FORM = "multipart/form-data"
+_CHUNK = 64 << 10
+_MAX_FIELDS, _MAX_FIELD = 256, 1 << 10
+_READER = "edged_form"  # where a request keeps a form that has been begun
+
+
+class TooLargeError(ResourceExhaustedError):
+    """Unlike a full queue, this will not pass by waiting."""
+
+
+@dataclass(frozen=True)
+class Upload:
+    pictures: list[bytes] = field(default_factory=list)
+    fields: list[tuple[str, str]] = field(default_factory=list)
+
+
+def count(text: str) -> int:
+    """A whole number that fits a protobuf uint32."""
+    if not 0 <= (number := int(text)) < 1 << 32:
+        raise ValueError(text)
+    return number
+
+
+def parameters(upload: Upload, kinds: Kinds) -> dict[str, Any]:
+    """By name. `label` may be repeated, and becomes the list `labels`."""
+    found: dict[str, Any] = {}
+    for name, text in upload.fields:
+        if name not in kinds:
+            raise InvalidArgumentError(f"there is no parameter {quoted(name)}; expected {listed(kinds)}")
+        try:
+            text.encode()  # fails for what was not UTF-8
+            value = kinds[name](text)
+        except ValueError:
+            expected = {count: "a whole number from 0", float: "a number"}.get(kinds[name], "UTF-8")
+            raise InvalidArgumentError(f"{name} is {quoted(text)}; expected {expected}") from None
+        if name == "label":
+            found.setdefault("labels", []).append(value)
+        else:
+            found[name] = value
+    return found
+
+
+async def read_upload(core: Core, request: web.Request) -> Upload:
+    upload, limit = Upload(fields=list(request.query.items())), core.budget.max_message
+    too_large = TooLargeError(f"the request is larger than max_message, which is {mebibytes(limit)}")
+    if (request.content_length or 0) > limit:
+        raise too_large
+    if request.content_type == _FORM:
+        with _parsing():
+            await _read_form(core, request, upload, too_large)
+    elif body := await _collect(request.content.readany, limit, too_large):
+        upload.pictures.append(body)
+    if not upload.pictures:
+        raise InvalidArgumentError("no picture was sent; expected one as the body, or in the field `image`")
+    return upload
+
+
+async def first_field(name: str, request: web.Request) -> str:
+    """Empty unless a form begins with this field. The rest is left for `read_upload`."""
+    if request.content_type != _FORM:
+        return ""
+    with _parsing():
+        part = await _next_part(request)
+        return await _text(part) if part and part.name == name else ""
+
+
+async def _read_form(core: Core, request: web.Request, upload: Upload, too_large: EdgedError) -> None:
+    room = core.budget.max_message
+    while part := await _next_part(request):
+        if part.name == "image" or part.filename:
+            check_image_count(len(upload.pictures) + 1, core.settings.max_images)
+            upload.pictures.append(await _collect(partial(_chunk, part, _CHUNK), room, too_large))
+            room -= len(upload.pictures[-1])
+        elif len(upload.fields) < _MAX_FIELDS:
+            upload.fields.append((part.name or "", await _text(part)))
+        else:
+            raise TooLargeError(f"the form has more than {_MAX_FIELDS} fields")
+
+
+async def _next_part(request: web.Request) -> BodyPartReader | None:
+    state = vars(request)
+    if _READER not in state:
+        state[_READER] = await request.multipart()
+    part: MultipartReader | BodyPartReader | None = await state[_READER].next()
+    if isinstance(part, MultipartReader):
+        raise InvalidArgumentError("the form holds another form; expected pictures and fields")
+    return part
+
+
+async def _text(part: BodyPartReader) -> str:
+    too_long = InvalidArgumentError(
+        f"the field {quoted(part.name or '')} is over {_MAX_FIELD:,} bytes; a picture belongs in `image`"
+    )
+    content = await _collect(partial(_chunk, part, _MAX_FIELD), _MAX_FIELD, too_long)
+    return content.decode(errors="replace")
+
+
+async def _chunk(part: BodyPartReader, size: int) -> bytes:
+    """Empty only at the part's end, which aiohttp does not promise."""
+    while not part.at_eof():
+        if chunk := await part.read_chunk(size):
+            return bytes(chunk)
+    return b""
+
+
+async def _collect(read: Callable[[], Awaitable[bytes]], room: int, too_large: EdgedError) -> bytes:
+    chunks = []
+    while chunk := await read():
+        if (room := room - len(chunk)) < 0:
+            raise too_large
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+@contextmanager
+def _parsing() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, AssertionError, RuntimeError, HttpProcessingError) as error:  # aiohttp uses them all
+        raise InvalidArgumentError(f"the body is not a whole multipart form: {quoted(str(error))}") from error
