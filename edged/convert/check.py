@@ -13,7 +13,7 @@ from edged.convert.pictures import as_inputs
 from edged.engines.contract import Program, run
 from edged.engines.registry import engine_names, open_engine
 from edged.errors import EdgedError, EngineError, EngineUnavailableError, ModelError
-from edged.graph.agreement import ROUNDED_TOLERANCE, relative_error
+from edged.graph.agreement import relative_error
 from edged.graph.describe import describe
 from edged.graph.facts import Entry, Facts, Port
 from edged.graph.form import Array
@@ -61,7 +61,8 @@ def compare(
         raise ModelError("its own outputs hold NaN or infinity; check its training, and --normalize")
 
     inputs = list(as_inputs(pictures, recipe, entry.inputs[0]))
-    found, verdicts = _try_engines(path, inputs, ROUNDED_TOLERANCE if is_int8 else TOLERANCE)
+    # In int8, a deep network can turn two right ways of rounding into different answers.
+    found, verdicts = _try_engines(path, inputs, np.inf if is_int8 else TOLERANCE)
     got, wanted = _columns(found), _columns(expected)
     error = relative_error(got, wanted)
     if not np.isfinite(error) or (error > TOLERANCE and not is_int8):

@@ -9,12 +9,13 @@ from edged.convert.apart import apart
 from edged.convert.check import Comparison, compare
 from edged.convert.job import Job
 from edged.convert.source import scaling_hint
-from edged.convert.translate import translate
+from edged.convert.translate import Translation, translate
 from edged.errors import InvalidArgumentError
 from edged.files import replacing
 
 _FEW_PICTURES = 50
 _GOOD_AGREEMENT = 0.95
+_ARM32_RUNTIME = (2, 14)
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,17 @@ def convert_to(
         check = partial(compare, Path(file.name), made.pictures, made.answers, bool(job.calibration))
         comparison = apart(check, verbose)
         check_target(target, force)  # minutes may have passed
-    return Report(target, len(made.content), comparison, tuple(_notes(target, job, comparison, made.skipped)))
+    return Report(target, len(made.content), comparison, tuple(_notes(target, job, comparison, made)))
 
 
-def _notes(target: Path, job: Job, comparison: Comparison, skipped: list[str]) -> Iterator[str]:
+def _notes(target: Path, job: Job, comparison: Comparison, made: Translation) -> Iterator[str]:
     if job.source.rescaling and job.settings.normalize != "raw":
         yield f"pixels may be scaled twice: {scaling_hint(job.source)}"
-    if skipped:
-        yield f"passed over {len(skipped):,} of the folder's files, such as {skipped[0]}"
+    if made.runtime[:2] > _ARM32_RUNTIME:
+        needed, last = (".".join(map(str, version[:2])) for version in (made.runtime, _ARM32_RUNTIME))
+        yield f"it needs TFLite {needed}, so the tflite engine cannot run it on 32-bit ARM, which has {last}"
+    if made.skipped:
+        yield f"passed over {len(made.skipped):,} of the folder's files, such as {made.skipped[0]}"
     if job.calibration:
         if comparison.pictures < _FEW_PICTURES:
             yield f"calibrated on only {comparison.pictures} pictures; a hundred or so are safer"

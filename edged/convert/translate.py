@@ -28,6 +28,7 @@ class Translation:
     pictures: list[Image]
     answers: list[dict[str, Array]]  # the source's outputs for each picture
     skipped: list[str]
+    runtime: tuple[int, ...]  # the oldest TFLite that has all its operators
 
 
 def translate(job: Job) -> Translation:
@@ -58,7 +59,10 @@ def _translate(job: Job) -> Translation:
     calibration = partial(as_inputs, [with_extremes(pictures[0]), *pictures[1:]], recipe, network.input)
     model = parse_model(network.convert(calibration if job.calibration else None))
     answers = [network.run(image) for image in as_inputs(pictures, recipe, network.input)]
-    return Translation(write_with_metadata(model, _metadata(job, recipe)), pictures, answers, skipped)
+    runtime = tuple(map(int, re.findall(rb"\d+", model.metadata.get("min_runtime_version", b""))))
+    return Translation(
+        write_with_metadata(model, _metadata(job, recipe)), pictures, answers, skipped, runtime
+    )
 
 
 def _check_labels(entry: Entry, job: Job) -> None:

@@ -110,6 +110,19 @@ def test_what_may_spoil_the_answers_is_pointed_out(convert):
     assert ("scaled twice" in twice, "m.txt lies beside" in beside) == (True, True)
 
 
+def test_an_operator_too_new_for_a_32_bit_board_is_pointed_out(convert):
+    export(lambda image: tf.math.log(image + 1))
+    assert "it needs TFLite 2.15" in report(convert("m", *UNIT, *photos()))["notes"][0]
+
+
+def test_keras_2_with_the_arithmetic_of_its_applications(convert):
+    image = keras2.Input((16, 16, 3))
+    scaled = keras2.applications.resnet50.preprocess_input(image)
+    gated = scaled * keras2.layers.ReLU(6)(scaled + 3) / 6
+    keras2.Model(image, small(library=keras2)(gated)).save("m.h5")
+    assert report(convert("m.h5", "--normalize", "raw", "--json"))["same_top_class"] == 4
+
+
 def test_a_free_size_must_be_given(convert):
     small(shape=(None, None, 1)).save("m.keras")
     assert "give --size HEIGHT WIDTH" in refusal(convert("m.keras", *UNIT))
@@ -173,6 +186,13 @@ def test_a_saved_model_that_writes_files(convert):
 def test_operators_that_need_flex(convert):
     export(lambda image: tf.linalg.det(image[..., 0]))
     assert "'MatrixDeterminant', which TFLite has only through the Flex" in refusal(convert("m", *UNIT))
+
+
+def test_augmentation_left_in_a_saved_model(convert):
+    export(
+        lambda image: tf.image.stateless_random_flip_left_right(image, tf.cast(image[0, 0, 0, :2], "int32"))
+    )
+    assert "look like data augmentation" in refusal(convert("m", *UNIT))
 
 
 def test_an_operator_that_only_tflite_has(convert):
