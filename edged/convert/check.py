@@ -111,7 +111,10 @@ def _try_engines(path: Path, inputs: list[Array], tolerance: float) -> tuple[Ans
 
 def _run(name: str, program: Program, inputs: Iterable[Array]) -> Answers:
     engine = open_engine(name)
-    with closing(engine.load(program, engine.devices()[0].name)) as runner:
+    devices = [device for device in engine.devices() if not device.on_request]
+    if not devices:
+        raise EngineUnavailableError("it has no device that the daemon would use by default")
+    with closing(engine.load(program, devices[0].name)) as runner:
         return [run(runner, [image]) for image in inputs]
 
 

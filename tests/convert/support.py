@@ -26,4 +26,5 @@ def report(result):
 
 
 def engines_that_run(found):
-    return {verdict["engine"] for verdict in found["engines"] if verdict["runs"]}
+    """Of those that need no GPU."""
+    return {verdict["engine"] for verdict in found["engines"] if verdict["runs"]} - {"opencl"}
