@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from prometheus_client import generate_latest
 
-from edged.api import deepstack, http_v1
+from edged.api import deepstack, http_page, http_v1
 from edged.api.gate import Gate
 from edged.api.http_access import guard, public
 from edged.api.http_listener import accept
@@ -22,7 +22,12 @@ _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 
 def routes(core: Core, gate: Gate) -> list[web.RouteDef]:
     """Those of the `http` listener. One that takes a body reads it through `gate.intake`."""
-    return [*_monitoring(core), *http_v1.routes(core, gate), *deepstack.routes(core, gate)]
+    return [
+        *_monitoring(core),
+        *http_v1.routes(core, gate),
+        *deepstack.routes(core, gate),
+        *http_page.routes(core),
+    ]
 
 
 @asynccontextmanager

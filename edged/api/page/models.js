@@ -1,0 +1,49 @@
+// A card for each model: what it does, the engines that run it, and why the others do not.
+
+import { bar, figure, find, make, plural, prose } from "./dom.js";
+
+const STATES = { READY: ["Ready", "good"], LOADING: ["Loading", "warn"], FAILED: ["Failed", "bad"] };
+
+function usage({ lanes, threads, batch_sizes: sizes }) {
+  const batches = Math.max(...sizes) > 1 ? `, batches of up to ${Math.max(...sizes)}` : "";
+  return `In use: ${plural(lanes, "lane")} of ${plural(threads, "thread")}${batches}`;
+}
+
+function engineRow(engine, slowest) {
+  const { lanes, milliseconds, note } = engine;
+  const place = [engine.device !== engine.engine && engine.device, engine.rewrite].filter(Boolean).join(", ");
+  return make(
+    "li",
+    lanes ? "chosen" : "",
+    make("span", "name", engine.engine, place && make("span", "faint", ` ${place}`)),
+    milliseconds && bar(milliseconds / slowest),
+    milliseconds && make("span", "number", `${figure(milliseconds)} ms`),
+    make("span", "why", ...prose(lanes ? [usage(engine), note].filter(Boolean).join("; ") : `Not used: ${note}`)),
+  );
+}
+
+function modelCard(model) {
+  const [state, tone] = STATES[model.state];
+  const inputs = (model.signatures[0]?.inputs ?? []).map(
+    ({ dtype, shape }) => `${dtype} ${shape.map((size) => (size < 0 ? "n" : size)).join("×")}`,
+  );
+  const facts = [model.tasks.join(", "), ...inputs, model.version && `version ${model.version}`];
+  const rank = (engine) => engine.milliseconds || Number.MAX_VALUE;
+  const engines = [...model.engines].sort((a, b) => !a.lanes - !b.lanes || rank(a) - rank(b));
+  const slowest = Math.max(...engines.map((engine) => engine.milliseconds));
+  return make(
+    "article",
+    "card",
+    make("div", "row heading", make("h2", "", model.name), make("span", `pill ${tone}`, state)),
+    make("p", "faint", facts.filter(Boolean).join(" · ")),
+    make("p", tone === "bad" ? "problem" : "faint", ...prose(model.reason)),
+    model.refused_update && make("p", "problem", `Its newer files were refused: ${model.refused_update}`),
+    make("ul", "engines", ...engines.map((engine) => engineRow(engine, slowest))),
+  );
+}
+
+export function showModels(models) {
+  const sorted = [...models].sort((a, b) => (a.state === "FAILED") - (b.state === "FAILED"));
+  find("models").replaceChildren(...sorted.map(modelCard));
+  if (!models.length) find("models").append(make("p", "card faint", "No model is loaded."));
+}
