@@ -36,6 +36,7 @@ async def engines(examiner: Examiner) -> AsyncIterator[Finding]:
 async def _on_device(examiner: Examiner, engine: str, device: Device) -> Finding:
     placement = Placement(engine, device.name)
     title, identity = placement.title, device.identity.replace(f" on {this_cpu()}", "")
+    identity = identity.removeprefix(f"{device.name}, ")
     if device.only_for:
         return Finding(title, "ok", f"{identity}; not tried, as it runs only models compiled for it")
     try:

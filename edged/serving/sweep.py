@@ -125,9 +125,9 @@ class Sweep:
                     yield Cell(placement, rows, FAIL, outcome, outcome.fault)
                     return
                 if is_wanted:
-                    result = PASS if is_verified else UNVERIFIED
+                    result, distance = (PASS, single.error) if is_verified else (UNVERIFIED, None)
                     yield Cell(
-                        placement, rows, result, replace(outcome, error=single.error), outcome.note, layers
+                        placement, rows, result, replace(outcome, error=distance), outcome.note, layers
                     )
 
     async def _layers(self, process: Throwaway, trial: Trial, rows: int) -> Sequence[LayerTime]:

@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.engines.test_cpu import installed_engine
 from tests.models import colour_model, doubling_graph, picture, save
 from tests.plugins.faulty import journal
 from tests.plugins.odd import registered
+from tests.support import missing_package
 from tests.vision.detectors import grid_detector
 
 ONCE = ("--threads=1", "--examples=2")
@@ -130,6 +132,15 @@ def test_tuning_shows_progress_and_has_the_daemon_try_the_model_again(bench, tmp
         "from 8.00 to 1.00 ms",
     ]
     assert len(findings_after_serving() - before) == 1
+
+
+def test_tuning_opencl(bench):
+    pytest.importorskip("pyopencl", reason="needs pyopencl: `pip install '.[opencl]'`")
+    if not any(Path("/etc/OpenCL/vendors").glob("*.icd")):
+        missing_package("pocl-opencl-icd")
+    ended = bench("--engine=opencl", "--tune", "--tune-seconds=0.1", *ONCE, "--json")
+    line = lines_of(ended)[0]
+    assert (line["result"], 0 < line["tuning"]["after_ms"] <= line["tuning"]["before_ms"]) == ("PASS", True)
 
 
 def test_tuning_an_engine_that_cannot_be_tuned(bench):
