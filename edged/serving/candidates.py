@@ -109,22 +109,10 @@ class Candidates:
 
     def _wide(self, placement: Placement) -> int:
         """The threads for a lone request, where they are the daemon's to choose."""
-        return (
-            self._examiner.cores
-            if placement.device == CPU and not self._threads and placement.engine != LAST_RESORT
-            else 1
-        )
+        is_ours = placement.device == CPU and not self._threads and placement.engine != LAST_RESORT
+        return self._examiner.cores if is_ours else 1
 
     def _key(self, placement: Placement, device: Device) -> object:
         options = self._examiner.settings.engine_options.get(placement.engine)
-        source = self._source
-        return (
-            self._digest,
-            source.entry,
-            source.recipe,
-            placement,
-            options,
-            device,
-            self._max_rows,
-            self._wide(placement),
-        )
+        model = self._digest, self._source.entry, self._source.recipe
+        return model, placement, options, device, self._max_rows, self._wide(placement)

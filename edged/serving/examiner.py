@@ -1,21 +1,26 @@
 """Finds out, in throwaway processes, what a model is and whether an engine runs it."""
 
 import math
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from edged.engines.contract import CPU, Device
 from edged.engines.registry import LAST_RESORT
 from edged.errors import CrashError, EdgedError, ModelError
 from edged.graph.facts import Facts
+from edged.serving import spot_check
 from edged.serving.cache import recall, remember
 from edged.serving.child import Child
 from edged.serving.messages import (
+    Batch,
     Describe,
+    Done,
     Expect,
+    Load,
     Outcome,
     Placement,
     Source,
@@ -23,6 +28,7 @@ from edged.serving.messages import (
     Standard,
     Survey,
     Trial,
+    Unload,
 )
 from edged.serving.snapshot import Snapshot
 from edged.settings.daemon import Settings
@@ -44,6 +50,8 @@ class Verdict:
     stacks: tuple[Stack, ...] = ()  # one row, then each larger size that pays
     wide: Stack | None = None  # one row on all cores
     failure: str = ""
+    fingerprint: spot_check.Fingerprint = field(default=(), compare=False)
+    trial_seconds: float = 0.0  # all of it, imports and loads included
 
     @property
     def engine(self) -> str:
@@ -119,26 +127,55 @@ class Examiner:
     async def verdict(self, trial: Trial, device: Device, max_rows: int, wide: int) -> tuple[Verdict, bool]:
         """The verdict, and whether it would be the same another time."""
         verdict = Verdict(trial.placement, device)
-        process = None
+        process, start = None, time.monotonic()
         try:
             async with self.throwaway() as process:
                 outcome: Outcome = await process.ask(trial)
                 if outcome.fault:
                     return replace(verdict, failure=outcome.fault), True
                 verdict = replace(verdict, passed=outcome, stacks=(outcome.stack,))
+                # The reference is too slow to ask again, and has no driver that could go wrong.
+                if verdict.engine != LAST_RESORT and (done := await _answer(process, trial.source, verdict)):
+                    verdict = replace(verdict, fingerprint=spot_check.fingerprint(trial.source, done))
                 # What fails from here on is only left out; the model is still served.
                 if wide > 1 and verdict.seconds > _NEVER_SPLITS:
                     on_all = replace(trial, placement=replace(trial.placement, threads=wide))
                     verdict = replace(verdict, wide=await _measure(process, on_all))
                 if device.name != CPU or verdict.seconds < _NEVER_STACKS:
                     verdict = replace(verdict, stacks=await _stacks(process, trial, outcome.stack, max_rows))
-                return verdict, True
+                return replace(verdict, trial_seconds=time.monotonic() - start), True
         except CrashError as error:
             return replace(verdict, failure=f"its trial {error}"), bool(process and process.child.crashed)
         except ModelError as error:  # a device may be short of memory only for now
             return replace(verdict, failure=str(error)), device.name == CPU
         except EdgedError as error:
             return replace(verdict, failure=str(error)), False
+
+    async def recheck(self, source: Source, verdict: Verdict) -> str:
+        """Why an engine that passed its trial would fail now; empty if it would not."""
+        try:
+            async with self.throwaway(load_limit(self.settings, verdict.trial_seconds)) as process:
+                done = await _answer(process, source, verdict)
+        except CrashError as error:
+            return f"the process that checked it {error}"
+        except EdgedError as error:
+            return str(error)
+        return spot_check.fault(source, done, verdict.fingerprint) if done and verdict.fingerprint else ""
+
+
+def load_limit(settings: Settings, took_before: float, failures: int = 0) -> float:
+    """When a load counts as hung: later after each failure, in case it was only slow."""
+    limit = (5 * settings.hang_seconds + 10 * took_before) * (1 + failures) if took_before else math.inf
+    return min(limit, settings.trial_seconds)
+
+
+async def _answer(process: Throwaway, source: Source, verdict: Verdict) -> Done | None:
+    """Load it as a worker would, and put the spot check's question, if it has one."""
+    await process.ask(Load(0, source, verdict.placement, verdict.stacks[:1], None))
+    task = spot_check.question(source)
+    done: Done | None = await process.ask(Batch(0, [task])) if task else None
+    await process.ask(Unload(0))
+    return done
 
 
 async def _measure(process: Throwaway, trial: Trial) -> Stack | None:

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from edged.logs import log
-from edged.serving.examiner import IDLE_WORK, Verdict
+from edged.serving.examiner import IDLE_WORK, Examiner, Verdict
 from edged.serving.model import Endpoint, ServedModel
 from edged.serving.pool import Pool
 from edged.serving.repository import Repository
@@ -14,12 +14,12 @@ _IDLE_SECONDS, _LONGEST_WAIT_SECONDS = 0.2, 10.0
 
 
 class Improver:
-    def __init__(self, pool: Pool, repository: Repository) -> None:
-        self._pool, self._repository = pool, repository
+    def __init__(self, pool: Pool, repository: Repository, examiner: Examiner) -> None:
+        self._pool, self._repository, self._examiner = pool, repository, examiner
         self._tasks: dict[Endpoint, asyncio.Task[None]] = {}
         self._turn = asyncio.Lock()  # one trial at a time, for the models in turn
         self._started = asyncio.Event()
-        self._reviewer = asyncio.create_task(self._review())
+        self._chores = [asyncio.create_task(self._review()), asyncio.create_task(self._recall())]
         self._announced: dict[Endpoint, str] = {}
 
     def add(self, model: ServedModel) -> None:
@@ -39,7 +39,7 @@ class Improver:
             await asyncio.wait(self._tasks.values(), timeout=seconds)
 
     async def stop(self) -> None:
-        await _cancel([self._reviewer, *self._tasks.values()])
+        await _cancel([*self._chores, *self._tasks.values()])
 
     async def _try_others(self, model: ServedModel) -> None:
         await self._started.wait()
@@ -60,12 +60,33 @@ class Improver:
             return await anext(endpoint.untried, None)
 
     async def _review(self) -> None:
-        """Live timings move, and benched engines come due."""
+        """Live timings move."""
         while True:
             await asyncio.sleep(_REVIEW_SECONDS)
             self._pool.replan()
             for endpoint in self._tasks:
                 self._announce(endpoint)
+
+    async def _recall(self) -> None:
+        """A benched engine comes back by way of a throwaway process, where failing again costs no request."""
+        while True:
+            await asyncio.sleep(_REVIEW_SECONDS)
+            passed = ((endpoint, verdict) for endpoint in self._pool.slots for verdict in endpoint.passed)
+            if due := next((pair for pair in passed if pair[0].standings.of(pair[1]).is_due), None):
+                await self._recheck(*due)
+
+    async def _recheck(self, endpoint: Endpoint, verdict: Verdict) -> None:
+        async with self._pool.lending(max(verdict.stacks[0].memory - self._pool.budget.queue, 0)):
+            fault = await self._examiner.recheck(endpoint.source, verdict)
+        standing = endpoint.standings.of(verdict)
+        if not standing.is_benched or endpoint not in self._pool.slots:  # pardoned or replaced meanwhile
+            return
+        if fault:
+            self._pool.keep_out(endpoint, verdict, fault)
+        else:
+            log.info("%s: %s works again", endpoint.name, verdict.title)
+            standing.reinstate()
+            self._pool.replan()
 
     def _announce(self, endpoint: Endpoint) -> None:
         engines = " and ".join(verdict.title for verdict in endpoint.choices())
@@ -77,10 +98,8 @@ class Improver:
 def _report(endpoint: Endpoint, verdict: Verdict) -> None:
     if verdict.failure:
         # An engine that this machine simply lacks is no cause for alarm.
-        has_failed = verdict.device and not verdict.device.on_request
-        (log.warning if has_failed else log.info)(
-            "%s: not on %s: %s", endpoint.name, verdict.title, verdict.failure
-        )
+        say = log.warning if verdict.device and not verdict.device.on_request else log.info
+        say("%s: not on %s: %s", endpoint.name, verdict.title, verdict.failure)
 
 
 async def _cancel(tasks: list[asyncio.Task[None]]) -> None:

@@ -27,7 +27,7 @@ _ON_PURPOSE = "If that is meant, remove the model first, and add it again once i
 class Installer:
     def __init__(self, pool: Pool, repository: Repository, examiner: Examiner) -> None:
         self._pool, self._repository, self._examiner = pool, repository, examiner
-        self._improver = Improver(pool, repository)
+        self._improver = Improver(pool, repository, examiner)
         self._serving: dict[str, Kept] = {}
 
     def serving(self, name: str) -> Kept | None:

@@ -1,11 +1,41 @@
-"""Which of a model's free lanes should take work now, where they differ in speed."""
+"""Which of a model's free lanes should take work now, and a lane's trip to its worker."""
 
+import asyncio
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from edged.errors import EdgedError
+from edged.serving.messages import Batch, Done, Task
 from edged.serving.queue import Job, Queue
 from edged.serving.supervisor import Slot
+
+
+class Errand:
+    """Holds a slot, a lane and cores for one batch."""
+
+    def __init__(self, queue: Queue, slot: Slot, tasks: list[Task], cores: int, expected: float) -> None:
+        self.queue, self.slot, self.cores, self._tasks = queue, slot, cores, tasks
+        self.start, self.lane = time.monotonic(), slot.worker.idle.pop()
+        self._hold(+1)
+        queue.running[slot] = (len(tasks), self.start + expected)
+
+    def send(self, limit: float, finish: Callable[[Done | EdgedError], None]) -> None:
+        """`finish` is called once all is given back."""
+
+        def come_back(call: asyncio.Future[Done]) -> None:
+            self._hold(-1)
+            del self.queue.running[self.slot]
+            if self.lane.is_open:
+                self.slot.worker.idle.append(self.lane)
+            finish(error if isinstance(error := call.exception(), EdgedError) else call.result())
+
+        self.lane.call(Batch(self.slot.number, self._tasks), limit).add_done_callback(come_back)
+
+    def _hold(self, sign: int) -> None:
+        self.slot.busy = sign > 0
+        self.slot.worker.free -= sign * self.cores
+        self.slot.worker.tasks_running += sign * len(self._tasks)
 
 
 def lanes_of(slots: Iterable[Slot]) -> list[Slot]:

@@ -63,7 +63,8 @@ class Loader:
         await self._installer.stop()
 
     def rescan(self) -> None:
-        """Look now, without waiting for files to keep still, and give those that failed another try."""
+        """Look now, without waiting for files to keep still, and give what failed another try."""
+        self._pool.hasten()
         self._told.set()
 
     async def load(self, name: str) -> None:

@@ -1,5 +1,6 @@
 """Decides which runners to hold: a lane's worth for each core and device, as far as memory goes."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -51,12 +52,8 @@ def plan(endpoints: Sequence[Endpoint], budget: Budget) -> list[Seat]:
         return True
 
     def first_seat(endpoint: Endpoint, verdict: Verdict) -> Seat:
-        stacks = (
-            verdict.stacks
-            if affords(sum(stack.memory for stack in verdict.stacks[1:]))
-            else verdict.stacks[:1]
-        )
-        return Seat(endpoint, verdict, verdict.placement, stacks)
+        may_stack = affords(sum(stack.memory for stack in verdict.stacks[1:]))
+        return Seat(endpoint, verdict, verdict.placement, verdict.stacks if may_stack else verdict.stacks[:1])
 
     choices = {endpoint: endpoint.choices() for endpoint in endpoints}
     firsts = [first_seat(endpoint, best) for endpoint, (best, *_) in choices.items()]
@@ -74,11 +71,14 @@ def plan(endpoints: Sequence[Endpoint], budget: Budget) -> list[Seat]:
             seats.append(replace(_with_threads(seat, budget.cores), stacks=(wide,), is_wide=True))
     # Where memory allows fewer copies than cores, each copy gets more threads instead.
     return [
-        _with_threads(seat, budget.cores // copies[seat.endpoint])
-        if seat.verdict.wide and not seat.is_wide
-        else seat
+        _with_threads(seat, budget.cores // copies[seat.endpoint]) if _may_widen(seat) else seat
         for seat in seats
     ]
+
+
+def _may_widen(seat: Seat) -> bool:
+    has_stalled = time.monotonic() < seat.endpoint.standings.of(seat.verdict).narrow_until
+    return bool(seat.verdict.wide) and not seat.is_wide and not has_stalled
 
 
 def _with_threads(seat: Seat, threads: int) -> Seat:

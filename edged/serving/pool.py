@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from edged.engines.contract import CPU
-from edged.logs import log
+from edged.logs import log, repeated
 from edged.serving.budget import Budget
 from edged.serving.examiner import Verdict
 from edged.serving.messages import Limits
@@ -55,14 +55,35 @@ class Pool:
 
     def bench(self, endpoint: Endpoint, verdict: Verdict, reason: str) -> bool:
         """Leave this way of running it out for a while, if there is another."""
-        standing = endpoint.standings.of(verdict)
-        if not standing.is_benched:
+        if not endpoint.standings.of(verdict).is_benched:
             if endpoint not in self._endpoints or endpoint.standings.usable(endpoint.passed) == [verdict]:
                 return False
-            seconds = standing.bench(reason)
-            log.warning("%s: %s is benched for %.0f s: %s", endpoint.name, verdict.title, seconds, reason)
-            self.replan()
+            self.keep_out(endpoint, verdict, reason)
         return True
+
+    def keep_out(self, endpoint: Endpoint, verdict: Verdict, reason: str) -> None:
+        seconds = endpoint.standings.of(verdict).bench(reason)
+        log.warning("%s: %s is benched for %.0f s: %s", endpoint.name, verdict.title, seconds, reason)
+        self.replan()
+
+    def distrust(self, slot: Slot, reason: str) -> None:
+        """It gave a wrong answer, so it and its like take no more work until they are loaded afresh."""
+        endpoint, verdict = slot.seat.endpoint, slot.seat.verdict
+        for each in self.slots.get(endpoint, ()):
+            if each.seat.verdict is verdict:
+                each.loaded = False
+        slot.worker.wake()
+        if not self.bench(endpoint, verdict, reason):
+            repeated.error("%s: %s is loaded afresh: %s", endpoint.name, verdict.title, reason)
+        self.announce()
+
+    def hasten(self) -> None:
+        """Check benched engines and runners at the next chance, and go by the trials' timings again."""
+        for endpoint, slots in self.slots.items():
+            for verdict in endpoint.passed:
+                endpoint.standings.of(verdict).hasten()
+            for slot in slots:
+                slot.check_at = 0.0
 
     def is_loaded(self, endpoint: Endpoint) -> bool:
         return any(slot.loaded for slot in self.slots.get(endpoint, ()))
@@ -142,8 +163,8 @@ class Pool:
                 worker.wanted = own
                 worker.wake()
 
-    def _blame(self, slot: Slot, reason: str) -> None:
-        if slot.seat.endpoint.standings.of(slot.seat.verdict).strike():
+    def _blame(self, slot: Slot, reason: str, is_certain: bool) -> None:
+        if slot.seat.endpoint.standings.of(slot.seat.verdict).strike(slot.worker.started_at) or is_certain:
             self._bench_anew(slot, reason)
 
     def _bench_anew(self, slot: Slot, reason: str) -> bool:

@@ -19,6 +19,7 @@ _SMOOTHING = 0.1
 _STALE_SECONDS = 1.0
 _SECOND_CHANCE_SECONDS = 10.0
 _STALL_SHARE = 1000  # trying all cores again after a stall may cost one part in this of the time
+_LONGEST_STALL_SECONDS = 600.0
 _OUTLIER = 4.0  # one stall may raise an estimate only as if it had taken this many times as long
 
 
@@ -50,7 +51,8 @@ class Job:
     is_retry: bool = False
     is_suspect: bool = False  # it was running when a worker died, so it runs with the worker to itself
     convictions: int = 0  # deaths and hangs that nothing else can have caused
-    accused: Standing | None = None  # the engine that was benched for failing on it
+    failed_on: tuple[Standing, ...] = ()
+    second_opinions: int = 0  # how many engines were benched for failing on it
 
     def fail(self, error: EdgedError) -> None:
         if not self.request.answer.done():
@@ -115,11 +117,9 @@ class Queue:
         return sum(line.rows * row_seconds + line.decode_seconds for line in lines)
 
     def decode_seconds(self, task: Task) -> float:
-        return (
-            0.0
-            if task.shapes is not None
-            else self._decode_seconds.get(len(task.payloads[0]).bit_length(), 0.0)
-        )
+        if task.shapes is not None:
+            return 0.0
+        return self._decode_seconds.get(len(task.payloads[0]).bit_length(), 0.0)
 
     def row_seconds(self, slot: Slot) -> float:
         """How long a row holds this slot's lane, the trip to the worker and a busy CPU included."""
@@ -140,17 +140,22 @@ class Queue:
                 if job.task.shapes is None:
                     size = job.size.bit_length()
                     self._decode_seconds[size] = self._blend(self._decode_seconds.get(size), decode_seconds)
-        if rows:
-            sample, lasts = (seconds - sum(done.decode)) / rows, _SECOND_CHANCE_SECONDS
-            estimate = self._blend(self.row_seconds(slot), sample)
-            if slot.seat.is_wide and sample > _OUTLIER * max(slot.seat.verdict.seconds, estimate):
-                # Threads that wait for each other on a busy machine can be a hundred times slower than one.
-                estimate, lasts = sample, max(lasts, _STALL_SHARE * sample)
-            self._measured_at = time.monotonic()
-            self._row_seconds[slot.placement] = estimate, self._measured_at + lasts
-            verdict = slot.seat.verdict
-            if not slot.seat.is_wide:
-                self.endpoint.standings.of(verdict).observe(done.infer / rows, verdict.seconds)
+        if not rows:
+            return
+        verdict, now = slot.seat.verdict, time.monotonic()
+        standing = self.endpoint.standings.of(verdict)
+        sample, infer = (seconds - sum(done.decode)) / rows, done.infer / rows
+        estimate, lasts = self._blend(self.row_seconds(slot), sample), _SECOND_CHANCE_SECONDS
+        if slot.placement.threads > verdict.placement.threads and infer > _OUTLIER * verdict.seconds:
+            # Threads that wait for each other on a busy machine can be a hundred times slower than one.
+            lasts = max(lasts, min(_STALL_SHARE * infer, _LONGEST_STALL_SECONDS))
+            if slot.seat.is_wide:
+                estimate = sample
+            else:
+                standing.narrow_until = now + lasts
+        elif not slot.seat.is_wide:
+            standing.observe(infer, verdict.seconds)
+        self._measured_at, self._row_seconds[slot.placement] = now, (estimate, now + lasts)
 
     def _blend(self, estimate: float | None, sample: float) -> float:
         # An estimate that refuses everything gets a sample only when stale, so that one must be enough.

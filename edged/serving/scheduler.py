@@ -8,11 +8,11 @@ from functools import partial
 
 from edged.engines.contract import CPU
 from edged.errors import CrashError, EdgedError, EngineError, ResourceExhaustedError, UnavailableError
+from edged.serving import spot_check
 from edged.serving.admission import check_deadline, check_room
 from edged.serving.budget import Budget
-from edged.serving.child import Channel
-from edged.serving.lanes import share_of, worthwhile
-from edged.serving.messages import Batch, Done, Row, Task
+from edged.serving.lanes import Errand, share_of, worthwhile
+from edged.serving.messages import Done, Row, Task
 from edged.serving.metrics import Metrics
 from edged.serving.model import Endpoint
 from edged.serving.pool import Pool
@@ -46,7 +46,7 @@ class Scheduler:
     ) -> list[Row]:
         """The rows of all tasks, in order. Cancelling this takes what has not started off the queue."""
         if failure := self._pool.failure(endpoint):
-            raise UnavailableError(f"model {quoted(endpoint.name)} has no healthy engine: {failure}")
+            raise _no_engine(endpoint, failure)
         queue = self.queues.get(endpoint) or self.queues.setdefault(endpoint, Queue(endpoint))
         request = Request(urgency, asyncio.get_running_loop().create_future(), [[]] * len(tasks), len(tasks))
         now = time.monotonic()
@@ -91,9 +91,7 @@ class Scheduler:
         for endpoint, queue in list(self.queues.items()):
             if failure := self._pool.failure(endpoint):
                 for job in list(queue):
-                    job.fail(
-                        UnavailableError(f"model {quoted(endpoint.name)} has no healthy engine: {failure}"),
-                    )
+                    job.fail(_no_engine(endpoint, failure))
             if endpoint not in self._pool.slots:
                 del self.queues[endpoint]
         self._pump()
@@ -167,57 +165,56 @@ class Scheduler:
         return jobs
 
     def _start(self, queue: Queue, slot: Slot, jobs: list[Job], cores: int) -> None:
-        worker, now = slot.worker, time.monotonic()
         expected = sum(queue.job_seconds(job, slot) for job in jobs)
         limit = self._settings.hang_seconds + _HANG_FACTOR * expected
         limit += _HANG_SECONDS_PER_BYTE * sum(job.size for job in jobs)
-        slot.busy, lane = True, worker.idle.pop()
-        worker.free -= cores
-        worker.tasks_running += len(jobs)
-        queue.running[slot] = (len(jobs), now + expected)
+        limit *= 1 + 2 * jobs[0].convictions  # a retry gets longer, in case the first try was only slow
         self._clock = queue.served
         queue.served += expected * cores
-        # A retry gets longer, in case the first try was only slow.
-        call = lane.call(
-            Batch(slot.number, [job.task for job in jobs]), limit * (1 + 2 * jobs[0].convictions)
-        )
-        call.add_done_callback(partial(self._finish, queue, slot, lane, jobs, cores, now))
+        errand = Errand(queue, slot, [job.task for job in jobs], cores, expected)
+        errand.send(limit, partial(self._finish, errand, jobs))
 
-    def _finish(
-        self,
-        queue: Queue,
-        slot: Slot,
-        lane: Channel,
-        jobs: list[Job],
-        cores: int,
-        start: float,
-        call: asyncio.Future[Done],
-    ) -> None:
-        worker, seconds, error = slot.worker, time.monotonic() - start, call.exception()
-        slot.busy = False
-        worker.free += cores
-        worker.tasks_running -= len(jobs)
-        del queue.running[slot]
-        if lane.is_open:
-            worker.idle.append(lane)
-        if error is None:
-            queue.learn(slot, jobs, call.result(), seconds)
-        elif isinstance(error, CrashError):
-            after_crash(self._pool, queue, slot, lane, jobs)
+    def _finish(self, errand: Errand, jobs: list[Job], outcome: Done | EdgedError) -> None:
+        queue, slot = errand.queue, errand.slot
+        if isinstance(outcome, Done):
+            queue.learn(slot, jobs, outcome, time.monotonic() - errand.start)
+            if slot.loaded and errand.start > slot.check_at and slot.seat.verdict.fingerprint:
+                self._check(queue, slot, errand.cores)
+        elif isinstance(outcome, CrashError):
+            after_crash(self._pool, queue, slot, errand.lane, jobs)
         elif len(jobs) > 1:  # the fault may lie with one of them
             retry(queue, jobs)
-        elif isinstance(error, EdgedError):
-            jobs[0].fail(error)
+        else:
+            jobs[0].fail(outcome)
         self._pump()  # before the answers, so that the lane works while they are sent
-        if error is None:
-            self._metrics.batch(slot, [start - job.queued_at for job in jobs], call.result())
-            for job, result in zip(jobs, call.result().results, strict=True):
+        if isinstance(outcome, Done):
+            self._metrics.batch(slot, [errand.start - job.queued_at for job in jobs], outcome)
+            for job, result in zip(jobs, outcome.results, strict=True):
                 if isinstance(result, EngineError):
-                    second_opinion(self._pool, queue, slot, job, result)
+                    second_opinion(self._pool, slot, job, result, str(result))
                     retry(queue, [job])
                     self._pump()
                 else:
                     _deliver(job, result)
+
+    def _check(self, queue: Queue, slot: Slot, cores: int) -> None:
+        """Follow a batch with a spot check, on the cores that it has just left."""
+        source, expected = queue.endpoint.source, queue.row_seconds(slot)
+        slot.check_at = time.monotonic() + spot_check.interval(expected)
+
+        def judge(outcome: Done | EdgedError) -> None:
+            known = slot.seat.verdict.fingerprint
+            if isinstance(outcome, Done) and (fault := spot_check.fault(source, outcome, known)):
+                self._pool.distrust(slot, fault)
+            self._pump()
+
+        if task := spot_check.question(source):
+            limit = self._settings.hang_seconds + _HANG_FACTOR * expected
+            Errand(queue, slot, [task], cores, expected).send(limit, judge)
+
+
+def _no_engine(endpoint: Endpoint, failure: str) -> UnavailableError:
+    return UnavailableError(f"model {quoted(endpoint.name)} has no healthy engine: {failure}")
 
 
 def _deliver(job: Job, result: list[Row] | EdgedError) -> None:

@@ -17,18 +17,24 @@ _INCUMBENCY, _REWRITE_COST = 1.03, 1.1
 _OVERHEAD_SECONDS = 0.0002  # of any request, beside which a tiny model's engine hardly matters
 
 
-@dataclass
+@dataclass(eq=False)
 class Standing:
-    strikes: list[float] = field(default_factory=list)
+    reason: str = ""  # why it is benched; empty if it is not
+    due_at: float = -math.inf  # when a benched one is checked again
     benchings: int = 0
-    benched_until: float = 0.0
-    reason: str = ""
+    strikes: list[float] = field(default_factory=list)
+    pardoned_at: float = -math.inf
     live_seconds: float = 0.0
     live_at: float = -math.inf
+    narrow_until: float = -math.inf  # after a stall, its lanes keep to one thread each
 
     @property
     def is_benched(self) -> bool:
-        return time.monotonic() < self.benched_until
+        return bool(self.reason)
+
+    @property
+    def is_due(self) -> bool:
+        return self.is_benched and time.monotonic() >= self.due_at
 
     def observe(self, seconds: float, trial_seconds: float) -> None:
         now = time.monotonic()
@@ -36,26 +42,33 @@ class Standing:
         # Bounded steps, so that it takes many slow runs and not one stall to move.
         self.live_seconds, self.live_at = known * min(max(seconds / known, 0.5), 2.0) ** 0.2, now
 
-    def strike(self) -> bool:
-        """Count a failure, and say whether that is one too many."""
-        now = time.monotonic()
-        self.strikes = [*(at for at in self.strikes if now - at < _STRIKE_SECONDS), now]
+    def strike(self, when: float) -> bool:
+        """Count a crash, once however many lanes it took, and say whether that is one too many."""
+        if when > self.pardoned_at:
+            self.strikes = [*(at for at in self.strikes if 0 < when - at < _STRIKE_SECONDS), when]
         return len(self.strikes) >= _STRIKES
 
     def bench(self, reason: str) -> float:
         """Leave it out, for twice as long as last time; gives the seconds."""
-        if time.monotonic() > self.benched_until + _LONGEST_BENCH_SECONDS:
+        if time.monotonic() > self.due_at + _LONGEST_BENCH_SECONDS:
             self.benchings = 0
         seconds = min(_FIRST_BENCH_SECONDS * 2.0 ** min(self.benchings, 20), _LONGEST_BENCH_SECONDS)
-        self.benchings, self.benched_until, self.reason = (
-            self.benchings + 1,
-            time.monotonic() + seconds,
-            reason,
-        )
+        self.reason, self.due_at = reason, time.monotonic() + seconds
+        self.benchings += 1
         return seconds
 
+    def reinstate(self) -> None:
+        self.reason = ""
+
     def pardon(self) -> None:
-        self.strikes, self.benchings, self.benched_until = [], max(self.benchings - 1, 0), time.monotonic()
+        """Its last failures were a request's fault."""
+        self.benchings -= self.is_benched
+        self.reason, self.strikes, self.pardoned_at = "", [], time.monotonic()
+
+    def hasten(self) -> None:
+        """End every wait."""
+        self.due_at = min(self.due_at, time.monotonic())
+        self.live_at = self.narrow_until = -math.inf
 
 
 class Standings:
@@ -69,18 +82,16 @@ class Standings:
         return [verdict for verdict in passed if not self.of(verdict).is_benched]
 
     def best(self, passed: Sequence[Verdict]) -> list[Verdict]:
-        """One for each device. With every one benched, a failing engine is better than none."""
+        """One for each device, the fastest first. The last usable one is never benched, so there is one."""
 
         def cost(verdict: Verdict) -> float:
             standing, seconds = self.of(verdict), verdict.seconds
             if time.monotonic() - standing.live_at < _LIVE_SECONDS:
                 seconds = max(seconds, standing.live_seconds / _BUSY_MACHINE)
-            handicap = _INCUMBENCY ** passed.index(verdict) * (
-                _REWRITE_COST if verdict.placement.rewrite else 1
-            )
-            return (seconds + _OVERHEAD_SECONDS) * handicap
+            handicap = _REWRITE_COST if verdict.placement.rewrite else 1.0
+            return (seconds + _OVERHEAD_SECONDS) * handicap * _INCUMBENCY ** passed.index(verdict)
 
         by_device: dict[str, Verdict] = {}
-        for verdict in sorted(self.usable(passed) or passed, key=cost):
+        for verdict in sorted(self.usable(passed), key=cost):
             by_device.setdefault(verdict.placement.device, verdict)
         return list(by_device.values())

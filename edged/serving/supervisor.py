@@ -6,11 +6,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
-from edged.errors import CrashError, EdgedError
+from edged.errors import CrashError, EdgedError, EngineError
 from edged.logs import log, repeated
+from edged.serving import spot_check
 from edged.serving.child import Channel, Child
-from edged.serving.messages import Limits, Load, Placement, Unload
+from edged.serving.examiner import load_limit
+from edged.serving.messages import Batch, Limits, Load, Placement, Unload
 from edged.serving.plan import Seat
 from edged.settings.daemon import Settings
 
@@ -33,6 +37,7 @@ class Slot:
     failures: int = 0
     failure: str = ""
     rest_until: float = 0.0
+    check_at: float = 0.0  # when its next spot check is due
 
     @property
     def placement(self) -> Placement:
@@ -52,9 +57,12 @@ class Worker:
         width: int,
         settings: Settings,
         changed: Callable[[], None],
-        blame: Callable[[Slot, str], None],
+        blame: Callable[[Slot, str, bool], None],
     ) -> None:
-        """`changed` is called when a slot comes or goes, and `blame` for each that was running in a crash."""
+        """`changed` is called when a slot comes or goes.
+
+        `blame` is called for each slot that may have caused a crash, with the cause and if it surely did.
+        """
         self.device, self.width, self.free = device, width, width
         self.idle: list[Channel] = []
         self.tasks_running = 0
@@ -67,7 +75,7 @@ class Worker:
         self.wanted: list[Slot] = []
         self._loaded: list[Slot] = []
         self._settings, self._changed, self._blame = settings, changed, blame
-        self._running_when_lost: list[Slot] = []
+        self._suspects: list[Slot] = []
         self._loading = False
         self._in_hand: Slot | None = None  # being loaded
         self._wake = asyncio.Event()
@@ -112,8 +120,8 @@ class Worker:
                 await self._converge(child)
             except EdgedError as error:
                 ending = await self._child.end() if self._child else str(error)
-                for slot in self._running_when_lost if self._child and not self._child.was_killed else ():
-                    self._blame(slot, f"its worker {ending}")
+                for slot in self._suspects if self._child and not self._child.was_killed else ():
+                    self._blame(slot, f"its worker {ending}", not self.tasks_lost)
                 self._child = None
             repeated.warning("the %s worker %s; starting another", self.device, ending)
             self.restarts += 1
@@ -125,7 +133,7 @@ class Worker:
         self.tasks_lost, self.idle, self.started_at = self.tasks_running, [], time.monotonic()
         self.was_hung = bool(self._child and self._child.hung_for)
         self.culprit = self._child.culprit if self._child else None
-        self._running_when_lost = [slot for slot in self._loaded if slot.busy]
+        self._suspects = [self._in_hand] if self._in_hand else [slot for slot in self._loaded if slot.busy]
         for slot in self._loaded:
             slot.loaded = False
         self._loaded = []
@@ -164,12 +172,25 @@ class Worker:
         raise CrashError
 
     async def _load(self, child: Child, slot: Slot) -> None:
-        endpoint, start = slot.seat.endpoint, time.monotonic()
+        endpoint, verdict, start = slot.seat.endpoint, slot.seat.verdict, time.monotonic()
         scoring = endpoint.classifier.scoring if endpoint.classifier else None
+        ask = partial(
+            self._control,
+            child,
+            took_before=slot.load_seconds or verdict.trial_seconds,
+            failures=slot.failures,
+        )
         try:
-            await self._control(child, self.limits, slot.load_seconds, slot.failures)
-            load = Load(slot.number, endpoint.source, slot.placement, slot.seat.stacks, scoring)
-            slot.row_seconds = await self._control(child, load, slot.load_seconds, slot.failures)
+            await ask(self.limits)
+            slot.row_seconds = await ask(
+                Load(slot.number, endpoint.source, slot.placement, slot.seat.stacks, scoring)
+            )
+            if not child.lost.done():
+                self._loaded.append(slot)  # and is unloaded again, unless it passes
+            if verdict.fingerprint and (task := spot_check.question(endpoint.source)):
+                done = await ask(Batch(slot.number, [task]))
+                if fault := spot_check.fault(endpoint.source, done, verdict.fingerprint):
+                    raise EngineError(fault)
         except CrashError:
             self._failed(slot, f"while loading it, its worker {await child.end()}")
             raise
@@ -178,21 +199,17 @@ class Worker:
             return
         if not child.lost.done():
             slot.loaded, slot.failures, slot.load_seconds = True, 0, time.monotonic() - start
-            self._loaded.append(slot)
+            slot.check_at = time.monotonic() + spot_check.interval(slot.row_seconds)
 
     async def _control(
         self, child: Child, message: object, took_before: float = 0.0, failures: int = 0
-    ) -> float:
+    ) -> Any:
         """Engines may hold the GIL while they load and unload, so lanes are not timed meanwhile."""
-        limit = self._settings.trial_seconds
-        if took_before:  # longer after each failure, in case it was only slow
-            limit = min(limit, (5 * self._settings.hang_seconds + 10 * took_before) * (1 + failures))
         self._loading = True
         try:
-            seconds: float = await child.control.call(message, limit)
+            return await child.control.call(message, load_limit(self._settings, took_before, failures))
         finally:
             self._loading = False
-        return seconds
 
     def _failed(self, slot: Slot, reason: str) -> None:
         slot.failures, slot.failure = slot.failures + 1, reason

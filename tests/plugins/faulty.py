@@ -1,11 +1,15 @@
-"""The engine `faulty`: `tflite`, but going wrong on demand.
+"""The engine `faulty`: `tflite`, but going wrong on demand. `steady` is a second one, with its own options.
 
 A request asks for a fault with a row made by `marked`. The engine's options ask for one throughout:
 
     on_load, on_run  a fault's name in lower case, or a table of them by the name of a model's first input
     seconds          added to every run, whatever its rows, so that stacking pays
+    row_seconds      added for every row, and shared among the threads
+    devices          in place of the CPU, a table of simulated devices by name: each may have its own
+                     `row_seconds`, `lanes` and `on_request`
     folder           the file `journal` there gets a line of JSON as each load or run begins; while a file
-                     `healed` is there, `on_load` and `on_run` are ignored
+                     `healed` is there, `on_load` and `on_run` are ignored; a file `driver` there is
+                     part of the devices' identity
 """
 
 import ctypes
@@ -20,7 +24,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edged.engines.contract import CPU, Runner
+from edged.engines.contract import CPU, Device, Runner
 from edged.engines.tflite import TfliteEngine
 from edged.errors import InvalidArgumentError, ModelError
 
@@ -38,6 +42,8 @@ class Fault(enum.IntEnum):
     CHATTER = -7010  # on stderr, as native libraries do
     WRONG = -7011
     NAN = -7012
+    SLOW = -7013
+    STALL = -7014  # with more than one thread, as a pool that spins does on a busy machine
 
 
 def marked(fault=None, tag=0, width=4):
@@ -57,14 +63,23 @@ def journal(folder):
 class FaultyEngine(TfliteEngine):
     held = 0  # runners that are not closed
 
+    def devices(self):
+        driver = Path(self.options.get("folder", ""), "driver")
+        identity = driver.read_text() if driver.exists() else ""
+        return [
+            Device(name, identity, own.get("lanes", int(name != CPU)), own.get("on_request", False))
+            for name, own in self.options.get("devices", {CPU: {}}).items()
+        ]
+
     def load(self, program, device=CPU, threads=1):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         self.record(event="load", threads=threads, held=self.held)
         if self.is_ill:
             self.commit(self._configured("on_load", program))
-        runner = super().load(program, device, threads)
+        runner = super().load(program)
+        own = dict(self.options) | self.options.get("devices", {}).get(device, {})
         self.held += 1
-        return FaultyRunner(self, runner, self._configured("on_run", program))
+        return FaultyRunner(self, runner, self._configured("on_run", program), own, device, threads)
 
     @property
     def is_ill(self):
@@ -79,6 +94,8 @@ class FaultyEngine(TfliteEngine):
         match fault:
             case Fault.SLEEP:
                 time.sleep(tag)
+            case Fault.SLOW:
+                time.sleep(0.1)
             case Fault.BLOCK:
                 while not gate(self.options["folder"], tag).exists():
                     time.sleep(0.005)
@@ -107,8 +124,10 @@ class FaultyEngine(TfliteEngine):
 
 
 class FaultyRunner(Runner):
-    def __init__(self, engine, runner, fault):
-        self._engine, self._runner, self._fault = engine, runner, fault
+    def __init__(self, engine, runner, fault, options, device, threads):
+        self._engine, self._runner, self._options = engine, runner, options
+        self._device, self._threads = device, threads
+        self._fault = (Fault.SLOW if threads > 1 else None) if fault == Fault.STALL else fault
 
     def input(self, index):
         return self._runner.input(index)
@@ -124,13 +143,16 @@ class FaultyRunner(Runner):
 
     def run(self):
         marks = self._rows()[:, :2].tolist()
-        self._engine.record(event="run", tags=[tag for _, tag in marks])
+        self._engine.record(
+            event="run", tags=[tag for _, tag in marks], device=self._device, threads=self._threads
+        )
         if self._fault and self._engine.is_ill:
             marks.append((self._fault, 0))
         try:
             for fault, tag in marks:
                 self._engine.commit(fault, tag)
-            time.sleep(self._engine.options.get("seconds", 0))
+            shared = self._options.get("row_seconds", 0) * len(self.input(0)) / self._threads
+            time.sleep(self._options.get("seconds", 0) + shared)
             outputs, faults = self._runner.run(), {fault for fault, _ in marks}
         finally:
             self._rows()[...] = 0  # or a stack that is only part filled would repeat old marks

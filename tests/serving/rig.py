@@ -14,6 +14,7 @@ from edged.graph.builder import Builder
 from edged.graph.form import Model
 from edged.graph.writer import write_model
 from edged.protos import v1
+from edged.serving.messages import Placement
 from tests.daemon import PATIENCE, Daemon, wait_for
 from tests.models import doubling_graph, save
 from tests.plugins import PYTHONPATH
@@ -25,15 +26,22 @@ NEVER_HUNG = 1000  # hang_seconds for a daemon whose lanes are held on purpose
 _tags = itertools.count(100)
 
 
-def scaler(factor, width=4):
+def scaler(factor, width=4, input_name="x"):
     """The file of a model that gives y = factor × x, so that an answer shows which version made it."""
     net = Builder()
-    y = net.dense(net.input((1, width), "x"), factor * np.eye(width), np.zeros(width), name="y")
+    y = net.dense(net.input((1, width), input_name), factor * np.eye(width), np.zeros(width), name="y")
     return write_model(Model(net.graph(y)))
 
 
 def doubler(home, name, toml=UNSTACKED, width=4):
     return save(home / f"{name}.tflite", doubling_graph(width), toml)
+
+
+def named_input(home, name):
+    """A doubler that the options `on_load` and `on_run` can tell from others."""
+    (home / f"{name}.toml").write_text(UNSTACKED)
+    (path := home / f"{name}.tflite").write_bytes(scaler(2, input_name=name))
+    return path
 
 
 class Sent:
@@ -134,6 +142,14 @@ class Rig(Daemon):
                 done.set()
             for caller in callers:
                 caller.result()
+
+    def engines(self, model):
+        statuses = self.client.model(model).engines
+        return {Placement(each.engine, each.device, 1, each.rewrite).title: each for each in statuses}
+
+    def wait_for_engines(self, model, *titles):
+        """Until it runs on these and no others."""
+        wait_for(lambda: {t for t, each in self.engines(model).items() if each.lanes} == set(titles), titles)
 
     def reload(self):
         self.process.send_signal(signal.SIGHUP)

@@ -229,6 +229,7 @@ def test_fifty_swaps_fail_no_request_and_leak_no_descriptor(tmp_path):
                     wait_for_refusal(rig, "m")
                 path.write_bytes(files[3 - swap % 2])
                 wait_for_factor(rig, "m", 3 - swap % 2, WIDE)
+                wait_for(lambda: len(rig.client.model("m").engines) == 2, "both verdicts")
         assert factors == {2, 3} and rig.restarts() == 0
         assert (descriptors() <= before + 6).all()  # for the test's connections, and another engine's files
 

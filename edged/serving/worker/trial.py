@@ -74,9 +74,8 @@ def _verified(
         return outcome
     limit = ROUNDED_TOLERANCE if is_rounded else FLOAT_TOLERANCE
     if (message.placement.engine, message.placement.rewrite) == ("tflite", ""):
-        limit = (
-            GROSS_ERROR if is_rounded else ROUNDED_TOLERANCE
-        )  # it defines the right answer, unless it is broken
+        # It defines the right answer, unless it is broken.
+        limit = GROSS_ERROR if is_rounded else ROUNDED_TOLERANCE
     error, limit = error_against(standard, engine, message.source, message.placement, outputs, limit)
     fault = f"its answer differs from {standard.engine}'s by {error:.2g}, and {limit:.2g} is allowed"
     if error == np.inf:

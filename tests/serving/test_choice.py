@@ -1,0 +1,112 @@
+"""Which engines, devices, threads and rewrites a model gets. Speeds are simulated, and far apart."""
+
+import numpy as np
+import pytest
+
+from tests.daemon import Daemon, wait_for
+from tests.graph.passes.test_int8 import uint8_network
+from tests.models import save
+from tests.plugins.faulty import journal
+from tests.serving.rig import UNSTACKED, Rig, doubler, scaler
+from tests.serving.test_lanes import recurrent_graph
+
+
+def places(rig, requests, key):
+    """The device, or the threads, that each of these was run with."""
+    assert all(sent.is_doubled() for sent in requests)
+    runs = [entry for entry in journal(rig.home) if entry["event"] == "run"]
+    return [entry[key] for sent in requests for entry in runs if sent.tag in entry["tags"]]
+
+
+def one_by_one(rig, count, model=""):
+    return [sent for _ in range(count) if not (sent := rig.send(model)).failure]
+
+
+def test_a_restart_begins_with_the_best_engine_and_tries_none(tmp_path):
+    options = "seconds = 0.05\n[engine_options.steady]\nseconds = 0"
+    arguments = doubler(tmp_path, "m"), "--cores", 1
+    settings = {"home": tmp_path, "options": options, "engines": ("faulty", "steady")}
+    with Rig(*arguments, **settings) as rig:
+        rig.wait_for_engines("m", "steady")
+        assert list(rig.engines("m")) == ["faulty", "steady"]
+    (tmp_path / "journal").unlink()
+    with Rig(*arguments, **settings) as rig:
+        rig.wait_for_engines("m", "steady")
+        assert list(rig.engines("m")) == ["steady", "faulty"]
+        assert not journal(tmp_path)  # which only `faulty` writes to
+
+
+def test_a_slow_device_takes_work_only_when_that_finishes_it_sooner(tmp_path):
+    options = "devices = { cpu = { row_seconds = 0.03 }, gpu = { row_seconds = 0.3 } }"
+    with Rig(doubler(tmp_path, "m"), "--cores", 1, home=tmp_path, options=options) as rig:
+        rig.wait_for_engines("m", "faulty", "faulty on gpu")
+        assert set(places(rig, one_by_one(rig, 3), "device")) == {"cpu"}
+        assert set(places(rig, [rig.send() for _ in range(2)], "device")) == {"cpu"}
+        crowd = places(rig, [rig.send() for _ in range(30)], "device")
+        assert 1 <= crowd.count("gpu") < crowd.count("cpu")
+        assert rig.metric("edged_model_info", device="gpu") == 1
+
+
+def test_a_device_on_request_is_used_only_where_its_engine_is_named(tmp_path):
+    models = doubler(tmp_path, "plain"), doubler(tmp_path, "named", f'{UNSTACKED}\nengines = ["faulty"]')
+    options = "devices.disguised.on_request = true"
+    with Rig(*models, "--cores", 1, home=tmp_path, options=options, engines=()) as rig:
+        status = wait_for(lambda: rig.engines("plain").get("faulty on disguised"))
+        assert "only when named" in status.note and not status.lanes
+        assert places(rig, one_by_one(rig, 1, "plain"), "device") == []
+        assert places(rig, one_by_one(rig, 1, "named"), "device") == ["disguised"]
+
+
+def test_a_lone_request_gets_all_cores_and_a_queue_one_each_and_a_stall_ends_that(tmp_path):
+    (tmp_path / "healed").touch()
+    options = "row_seconds = 0.02\non_run = 'stall'"
+    with Rig(doubler(tmp_path, "m"), "--cores", 4, home=tmp_path, options=options) as rig:
+        status = rig.engines("m")["faulty"]
+        assert (status.lanes, status.threads, status.threads_alone) == (4, 1, 4)
+        assert places(rig, one_by_one(rig, 1), "threads") == [4]
+        crowd = places(rig, [rig.send() for _ in range(40)], "threads")
+        assert crowd.count(1) > 30
+
+        (tmp_path / "healed").unlink()
+        threads = places(rig, one_by_one(rig, 12), "threads")
+        assert threads.count(4) <= 1 and threads[-1] == 1
+
+
+def test_threads_that_stand_in_for_copies_are_given_up_after_a_stall(tmp_path):
+    (tmp_path / "healed").touch()
+    (path := tmp_path / "m.tflite").write_bytes(scaler(2, width := 3072))  # 36 MiB of weights
+    path.with_suffix(".toml").write_text(UNSTACKED)
+    with Rig(path, "--cores", 4, "--memory", "256M", home=tmp_path, options="on_run = 'stall'") as rig:
+        assert rig.engines("m")["faulty"].threads > 1
+        (tmp_path / "healed").unlink()
+        with rig.traffic("m", width) as factors:
+            wait_for(lambda: rig.engines("m")["faulty"].threads == 1, "single threads")
+        assert factors == {2}
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    home = tmp_path_factory.mktemp("choice")
+    for name, toml in (("rewritten", UNSTACKED), ("as_it_is", "rewrite = false")):
+        save(home / f"{name}.tflite", uint8_network(seed=0), toml)
+    save(home / "unknown_to_reference.tflite", recurrent_graph())
+    with Daemon(home, "--cores", 1, "--engine", "tflite", home=home) as daemon:
+        yield daemon
+
+
+def test_a_rewrite_is_a_candidate_unless_the_settings_forbid_it(daemon):
+    wait_for(lambda: len(daemon.client.model("rewritten").engines) == 2, "both trials")
+    assert [(each.rewrite, each.milliseconds > 0) for each in daemon.client.model("rewritten").engines] == [
+        ("", True),
+        ("int8", True),
+    ]
+    (only,) = daemon.client.model("as_it_is").engines
+    assert not only.rewrite and only.batch_sizes == [1]
+    pixels = np.zeros(uint8_network(seed=0).inputs[0].shape, np.uint8)
+    (answer,) = daemon.client.predict(pixels, model="rewritten").values()
+    assert answer.dtype == "uint8"
+
+
+def test_without_a_reference_the_status_says_unverified(daemon):
+    assert daemon.client.model("unknown_to_reference").engines[0].note.startswith("unverified")
+    assert "unverified" not in daemon.client.model("as_it_is").engines[0].note
