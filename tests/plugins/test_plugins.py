@@ -28,6 +28,7 @@ ROW = np.array([[1, 2, 3, 4]], np.float32)
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     """A PYTHONPATH with the example plug-in, built and installed by pip."""
+    pytest.importorskip("pip", reason="needs pip, to install the example")
     site = tmp_path_factory.mktemp("site")
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--target", site, EXAMPLE], check=True)
     return os.pathsep.join(map(str, (ROOT, site)))
