@@ -9,6 +9,7 @@ from PIL import Image
 from tests.api.served import refusal
 from tests.daemon import Daemon
 from tests.support import shared
+from tests.vision.support import has_decoder
 from tests.zoo.built import built
 
 # Top-1 hits among the 200 labelled photos, by LiteRT after a full decode.
@@ -53,19 +54,12 @@ def test_top_1_of_published_models(client, name):
 
 
 def test_one_photo_in_every_encoding(client):
-    files = [
-        file for file in sorted(shared("images/coffee").iterdir()) if file.suffix not in (".heic", ".avif")
-    ]
+    files = [file for file in sorted(shared("images/coffee").iterdir()) if has_decoder(file.suffix)]
     results = client.classify_many(files, model="mobilenet_v2_uint8")
     best = {file.name: classes[0] for file, classes in zip(files, results, strict=True)}
     assert {name: each.label for name, each in best.items()} == dict.fromkeys(best, "espresso")
     for orientation in range(2, 9):
         assert best[f"exif{orientation}.jpg"].score == pytest.approx(best["exif1.jpg"].score, abs=0.13)
-
-
-def test_a_format_that_is_not_read_is_refused_with_those_that_are(client):
-    text = refusal(client.classify, shared("images/coffee/plain.heic"), model="mobilenet_v2_uint8")
-    assert text.startswith("INVALID_ARGUMENT") and "JPEG, PNG" in text
 
 
 @pytest.mark.parametrize(

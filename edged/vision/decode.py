@@ -1,40 +1,18 @@
 """Decodes a picture file to an upright picture of the size that a model takes."""
 
-import io
 import math
 import struct
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
-from PIL import (
-    BmpImagePlugin,
-    GifImagePlugin,
-    Image,
-    JpegImagePlugin,
-    PngImagePlugin,
-    PpmImagePlugin,
-    TiffImagePlugin,
-    UnidentifiedImageError,
-    WebPImagePlugin,
-)
+import numpy as np
+from PIL import Image, JpegImagePlugin
 
 from edged.errors import EdgedError, InvalidArgumentError, ResourceExhaustedError
+from edged.vision import png
+from edged.vision.formats import check_depth, open_picture, scratch_bytes
 from edged.vision.geometry import Size, bars, fit
 from edged.vision.recipe import Recipe
-
-# Only these decoders ever see a client's bytes.
-_FORMATS = [
-    JpegImagePlugin.JpegImageFile.format,
-    PngImagePlugin.PngImageFile.format,
-    WebPImagePlugin.WebPImageFile.format,
-    BmpImagePlugin.BmpImageFile.format,
-    GifImagePlugin.GifImageFile.format,
-    TiffImagePlugin.TiffImageFile.format,
-    PpmImagePlugin.PpmImageFile.format,
-]
-Image.MAX_IMAGE_PIXELS = None  # `decode` has its own limit, which is a setting
-warnings.filterwarnings("ignore", module=r"PIL\.")  # odd EXIF must not write a log line for each request
 
 _ORIENTATION_TAG = 0x0112
 _TURNS = {
@@ -49,21 +27,30 @@ _TURNS = {
 _SIDEWAYS = (5, 6, 7, 8)
 _ORIGINAL_SIZE = "original_size"
 _MAX_SIDE = 65_535  # as for a JPEG; Pillow keeps tables for each row and column
+_BAND = 1 << 18  # pixels that are converted at a time, in a picture of more than a few times as many
+_BAND_BYTES = 32  # for each of them, with all copies
 
 Reserve = Callable[[int], AbstractContextManager[object]]
 
 
 def decode(
-    data: bytes, recipe: Recipe, max_pixels: float = math.inf, reserve: Reserve = nullcontext
+    data: bytes,
+    recipe: Recipe,
+    max_pixels: float = math.inf,
+    reserve: Reserve = nullcontext,
+    on_band: Callable[[], None] = lambda: None,
 ) -> Image.Image:
-    """The picture in mode RGB or L. `reserve` is entered with the bytes that decoding will take."""
+    """The picture in mode RGB or L.
+
+    `reserve` is entered with the bytes that decoding will take. A large picture may take few and still
+    take long, so `on_band` is told of its progress.
+    """
     try:
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+        with open_picture(data) as image:
             check_size(image.size, max_pixels)
-            return _shrink(image, recipe, reserve)
-    except UnidentifiedImageError as error:
-        found = f"{len(data):,} bytes that start with {data[:12]!r}" if data else "no bytes"
-        raise InvalidArgumentError(f"got {found}; expected a picture file: {', '.join(_FORMATS)}") from error
+            if isinstance(image, JpegImagePlugin.JpegImageFile):
+                return _shrink_jpeg(image, recipe, reserve)
+            return _shrink(image, data, recipe, reserve, on_band)
     except (EdgedError, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders raise almost anything for a damaged file
@@ -80,59 +67,101 @@ def check_size(size: Size, max_pixels: float) -> None:
         raise ResourceExhaustedError(f"the picture has {size[0]:,} × {size[1]:,} pixels; {limit}")
 
 
-def _shrink(image: Image.Image, recipe: Recipe, reserve: Reserve) -> Image.Image:
-    stored = image.size
-    extent: tuple[float, float] = image.size
-    if isinstance(image, JpegImagePlugin.JpegImageFile):
-        # A JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work.
-        orientation = _orientation(image)
-        size, (left, top, right, bottom) = fit(extent, recipe, orientation in _SIDEWAYS)
-        needed = (
-            math.ceil(size[0] * image.width / (right - left)),
-            math.ceil(size[1] * image.height / (bottom - top)),
-        )
-        if drafted := image.draft(_mode(recipe), needed):
-            extent = drafted[1][2:]
-    with reserve(_footprint(image, stored[0] * stored[1])):
-        image.load()
-        if not isinstance(image, JpegImagePlugin.JpegImageFile):
-            # Only now is all known: a PNG's EXIF may follow its pixels, and a TIFF turns itself as it loads.
-            orientation = 1 if image.format == "TIFF" else _orientation(image)
-            stored = extent = image.size
-        size, box = fit(extent, recipe, orientation in _SIDEWAYS)
+def _shrink_jpeg(image: Image.Image, recipe: Recipe, reserve: Reserve) -> Image.Image:
+    """A JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work."""
+    stored, orientation = image.size, _orientation(image)
+    size, (left, top, right, bottom) = fit(stored, recipe, orientation in _SIDEWAYS)
+    needed = math.ceil(size[0] * stored[0] / (right - left)), math.ceil(size[1] * stored[1] / (bottom - top))
+    drafted = image.draft(_mode(recipe), needed)
+    copies = 2 if image.mode == "CMYK" else 1
+    with reserve(4 * copies * image.width * image.height + scratch_bytes(image, stored[0] * stored[1])):
+        _, box = fit(drafted[1][2:] if drafted else stored, recipe, orientation in _SIDEWAYS)
         small = _resizable(image).resize(size, Image.Resampling.BILINEAR, box)
         image.close()
-    if orientation in _TURNS:
-        small = small.transpose(_TURNS[orientation])
-    return finish(small, recipe, stored[::-1] if orientation in _SIDEWAYS else stored)
+    return _upright(small, recipe, stored, orientation)
+
+
+def _shrink(
+    image: Image.Image, data: bytes, recipe: Recipe, reserve: Reserve, on_band: Callable[[], None]
+) -> Image.Image:
+    check_depth(image)
+    pixels = image.width * image.height
+    factor = _factor(image.size, recipe) if pixels > 4 * _BAND else 1
+    is_streamed = factor > 1 and png.can_stream(image, data)
+    # Pillow keeps four bytes for a colour pixel, and converting or resizing copies all but plain ones.
+    whole = pixels * (1 if image.mode in ("1", "L", "P") else 4) + scratch_bytes(image, pixels)
+    is_plain = image.mode in ("RGB", "L") and "transparency" not in image.info
+    copies = (factor > 1) + 2 * (not is_plain)
+    band = _BAND_BYTES * max(_BAND, factor * image.width) if factor > 1 else 0
+    with reserve((0 if is_streamed else whole) + band + 4 * copies * pixels // factor**2):
+        if is_streamed:
+            png.read_late_exif(image, data)
+        else:
+            image.load()
+        # Only now is all known: a PNG's EXIF may follow its pixels, and a TIFF turns itself as it loads.
+        stored, orientation = image.size, 1 if image.format == "TIFF" else _orientation(image)
+        size, (left, top, right, bottom) = fit(stored, recipe, orientation in _SIDEWAYS)
+        small = (
+            _reduce(image, data if is_streamed else None, factor, on_band)
+            if factor > 1
+            else _resizable(image)
+        )
+        box = (left / factor, top / factor, right / factor, bottom / factor)
+        small = small.resize(size, Image.Resampling.BILINEAR, box)
+        image.close()
+    return _upright(small, recipe, stored, orientation)
+
+
+def _factor(size: Size, recipe: Recipe) -> int:
+    """How many pixels along each side can be averaged, leaving twice what the input needs either way up."""
+    fits = [fit(size, recipe, sideways) for sideways in (False, True)]
+    spare = min(min((right - left) / w, (bottom - top) / h) for (w, h), (left, top, right, bottom) in fits)
+    return max(int(spare / 2), 1)
+
+
+def _reduce(
+    image: Image.Image, png_data: bytes | None, factor: int, on_band: Callable[[], None]
+) -> Image.Image:
+    """Band by band, so that no converted copy of the whole is ever made."""
+    width, height = image.size
+    rows = factor * max(_BAND // (factor * width), 1)
+    tops = range(0, height, rows)
+    bands = (
+        png.bands(image, png_data, rows)
+        if png_data
+        else (image.crop((0, top, width, min(top + rows, height))) for top in tops)
+    )
+    reduced = image
+    for top, band in zip(tops, bands, strict=True):
+        band = _resizable(band).reduce(factor)
+        if top == 0:
+            reduced = Image.new(band.mode, (band.width, math.ceil(height / factor)))
+        reduced.paste(band, (0, top // factor))
+        on_band()
+    return reduced
 
 
 def _orientation(image: Image.Image) -> int:
     try:
-        return image.getexif().get(_ORIENTATION_TAG, 1)  # type: ignore[no-any-return]
+        # Not the PNG reader's own method, which would load the pixels.
+        return Image.Image.getexif(image).get(_ORIENTATION_TAG, 1)  # type: ignore[no-any-return]
     except (SyntaxError, ValueError, struct.error):  # damaged EXIF does not spoil the pixels
         return 1
-
-
-def _footprint(image: Image.Image, stored_pixels: int) -> int:
-    """The most bytes held at once: Pillow keeps four for a colour pixel, and some paths copy them."""
-    is_plain = image.mode in ("RGB", "L") and "transparency" not in image.info
-    copies = (1 if is_plain else 2) + {"WEBP": 3, "TIFF": 1}.get(image.format or "", 0)
-    coefficients = 6 * stored_pixels if image.info.get("progressive") else 0
-    return 4 * copies * image.width * image.height + coefficients
 
 
 def _resizable(image: Image.Image) -> Image.Image:
     """The picture with eight bits a channel, in a mode whose values can be averaged."""
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        return image.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
-    if image.mode == "F":
-        raise InvalidArgumentError(
-            "the picture holds floating-point values of unknown range; send 8 or 16 bits"
-        )
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if "transparency" in image.info or image.mode == "PA":
         return image.convert("RGBA")
     return image if image.mode in ("RGB", "L", "RGBA", "LA") else image.convert("RGB")
+
+
+def _upright(small: Image.Image, recipe: Recipe, stored: Size, orientation: int) -> Image.Image:
+    if orientation in _TURNS:
+        small = small.transpose(_TURNS[orientation])
+    return finish(small, recipe, stored[::-1] if orientation in _SIDEWAYS else stored)
 
 
 def finish(image: Image.Image, recipe: Recipe, original: Size) -> Image.Image:

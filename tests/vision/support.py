@@ -1,10 +1,17 @@
+import subprocess
+import sys
+import textwrap
+from importlib.util import find_spec
+
 import numpy as np
+from PIL import features
 
 from edged.frames import Frame
 from edged.graph.facts import Entry, Facts, Port
 from edged.settings.model import ModelSettings
 from edged.settings.plain import build
 from edged.vision.recipe import image_recipe
+from tests.support import ROOT
 
 
 def port(shape, dtype="float32", name="x", **fields):
@@ -38,3 +45,22 @@ def raw_frame(image, kind, padding=0, full_range=False):
     rows = np.rint(rows).clip(0, 255).astype(np.uint8).reshape(len(rows), -1)
     rows = np.pad(rows, ((0, 0), (0, padding)), constant_values=255)
     return Frame(rows.tobytes(), kind, width, height, rows.shape[1] if padding else 0, full_range)
+
+
+def has_decoder(suffix):
+    if suffix == ".avif":
+        return "avif" in features.get_supported_modules()
+    return suffix != ".heic" or bool(find_spec("pillow_heif") or find_spec("pi_heif"))
+
+
+def capped(code, *arguments, mebibytes=96):
+    """What this Python code prints, when after its imports it may map only so much more memory."""
+    imports, _, rest = textwrap.dedent(code).strip().partition("\n\n")
+    cap = (
+        "import resource; size = int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()\n"
+        f"resource.setrlimit(resource.RLIMIT_AS, (size + ({mebibytes} << 20),) * 2)"
+    )
+    command = [sys.executable, "-c", f"{imports}\n{cap}\n{rest}", *map(str, arguments)]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=150)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.splitlines()

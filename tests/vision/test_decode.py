@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 from edged.errors import InvalidArgumentError, ResourceExhaustedError
 from edged.vision.decode import decode
 from tests.models import picture
+from tests.vision.detectors import encoded
 from tests.vision.support import port, recipe
 
 pytestmark = pytest.mark.filterwarnings(r"ignore::UserWarning:PIL\.")
@@ -25,12 +26,6 @@ def scene(size=(320, 200)):
     """Smooth, and unlike any turn or mirror image of itself."""
     seeds = np.random.default_rng(0).integers(0, 256, (4, 5, 3), np.uint8)
     return Image.fromarray(seeds).resize(size, BILINEAR)
-
-
-def encoded(image, kind="PNG", **options):
-    file = io.BytesIO()
-    image.save(file, kind, **options)
-    return file.getvalue()
 
 
 def plainly(data, wanted):
@@ -163,6 +158,8 @@ def test_what_is_refused():
     wanted = for_size(8, 8)
     with pytest.raises(InvalidArgumentError, match="floating-point"):
         decode(encoded(scene().convert("F"), "TIFF"), wanted)
+    with pytest.raises(InvalidArgumentError, match="32-bit values of unknown range"):
+        decode(encoded(scene().convert("I"), "TIFF"), wanted)
     with pytest.raises(InvalidArgumentError, match="expected a picture file: JPEG, PNG"):
         decode(encoded(scene(), "PCX"), wanted)
     with pytest.raises(ResourceExhaustedError, match="320 × 200 pixels; max_pixels is 63,999"):

@@ -21,6 +21,7 @@ from edged.vision.recipe import Recipe
 
 _LARGE = 4 << 20  # bytes: above this, a decode may take long enough on a board to look like a hang
 _SECONDS_PER_BYTE = 1 / (1 << 20)  # several times what the slowest board and format need
+_ONE_MORE_BAND = Busy(1.0)
 
 Send = Callable[[object], None]
 
@@ -58,7 +59,7 @@ class Decoder:
             if task.frame:
                 picture = shrink_frame(replace(task.frame, data=data), recipe, max_pixels, reserve)
             else:
-                picture = decode(data, recipe, max_pixels, reserve)
+                picture = decode(data, recipe, max_pixels, reserve, partial(send, _ONE_MORE_BAND))
         except EdgedError as error:
             picture = type(error)(str(error))  # without the traceback, which holds the pixels
         except MemoryError:
