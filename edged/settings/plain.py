@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from types import NoneType, UnionType
@@ -28,14 +29,21 @@ def decode(content: bytes) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     try:
         return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
-        raise SettingsError(
-            f"{quoted(line.strip())} is not TOML: {error}. Write key = value, with text in straight quotes"
-        ) from error
+        raise SettingsError(f"{quoted(line.strip())} is not TOML: {error}. {_advice(line)}") from error
+
+
+def _advice(line: str) -> str:
+    if odd := re.search(r"[\xa0\u2000-\u200b\u202f\u3000\ufeff]", line):
+        return f"Column {odd.start() + 1} holds a {unicodedata.name(odd[0]).lower()}; type a plain space"
+    if "\\" in line:
+        return "Write a path with / between its folders"
+    return "Write key = value, with text in straight quotes"
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """What a detector can be asked for: its classes by name, and which of its boxes to keep."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,7 +51,7 @@ class Detector:
         return found
 
     def _find(self, label: str) -> list[int]:
-        word = label[:1000].strip().casefold()
+        word = unicodedata.normalize("NFC", label[:1000]).strip().casefold()
         if word in self._by_label:
             return self._by_label[word]
         if word.isdecimal() and int(word) < self.classes:

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 from edged.errors import ModelError
 from edged.settings.plain import decode
 from edged.vision.labels import align, parse_labels
+from tests.vision.support import capped
 
 NAMES = st.lists(
     st.from_regex(r"[a-zé猫][a-z0-9é猫 ,:'-]{0,12}[a-z]", fullmatch=True), min_size=1, unique=True
@@ -69,3 +72,71 @@ def test_imagenet_gets_its_background_class():
 def test_other_differences_are_refused_with_both_counts(labels, classes):
     with pytest.raises(ModelError, match=f"{classes:,} classes but {len(labels):,} labels"):
         align(labels, classes)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# pets\nsea\xa0lion\0\ncafe\u0301\n\ufeffowl",
+        "sea lion\n\ncafé\n\nowl\n",
+        "label\nsea lion\ncafé\nowl",
+        "1. sea lion\n2. café\n3. owl",
+        "0 - sea lion\n1 - café\n2 - owl",
+        'index,class name\n0,"sea lion"\n1,café\n2,owl',
+        '"id";"label"\n"2";"owl"\n"1";"café"\n"0";"sea lion"',
+        "owl,2\nsea lion,0\ncafé,1",
+        "'sea lion',\n'café',\n'owl'",
+        '[\n"sea lion",\n"caf\\u00e9", "owl"]',
+        "['sea lion', 'café', 'owl']",
+        "{0: 'sea lion',\n 1: \"café\",\n 2: 'owl'}",
+        '{"owl": 2, "café": 1, "sea lion": 0}',
+        '{"0": ["n01", "sea lion"], "1": ["n02", "café"], "2": ["n03", "owl"]}',
+        '{"id2label": {"0": "sea lion", "1": "café", "2": "owl"}, "torchscript": false}',
+        'item {\n id: 1\n name: \'sea lion\'\n}\nitem { name: "/m/07" id: 2 display_name: "café" }\n'
+        "item {\n id: 3\n name: 'owl'\n}",
+    ],
+)
+def test_files_as_people_and_training_tools_write_them(text):
+    assert align(parse_labels(text), 3) == ("sea lion", "café", "owl")
+
+
+@pytest.mark.parametrize("labels", [("[UNK]", "[PAD]"), ("#", '"', "'"), ("class", "name"), ("v:1", "v:2")])
+def test_labels_that_only_look_like_syntax(labels):
+    assert parse_labels("\n".join(labels)) == labels
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"classes": ["cat", "dog"]}', "entry 1 of the labels is not an index with a name"),
+        ("item { id: 1 name: 'a' } item { id: 1 name: 'b' }", "class 1 two names"),
+        ('{"999999999": "cat"}', "the limit is"),
+    ],
+)
+def test_a_table_that_makes_no_sense_is_refused(text, message):
+    with pytest.raises(ModelError, match=message):
+        parse_labels(text)
+
+
+@given(
+    st.lists(st.sampled_from([*"[]{}\"',:#\n\r 019a\\\0²", "item {", "id: ", "name: ", "???"]), max_size=30)
+)
+def test_any_text_gives_labels_or_a_refusal(pieces):
+    with suppress(ModelError):
+        assert len(align(parse_labels("".join(pieces)), 3)) in (0, 3)
+
+
+def test_hostile_files_end_cleanly_under_a_memory_cap():
+    code = """
+        from edged.errors import ModelError
+        from edged.vision.labels import parse_labels
+
+        shapes = [("", "\\n", "a"), ("[", "[", "]"), ("[", "[],", "]"), ("", "item {", ""), ("1", " ", ":")]
+        for start, unit, end in shapes:
+            for size in (100_000, 1_000_000, 8_000_000):
+                try:
+                    print(len(parse_labels(start + unit * (size // len(unit)) + end)))
+                except ModelError as error:
+                    print(error)
+    """
+    assert len(capped(code)) == 15
