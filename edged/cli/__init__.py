@@ -9,7 +9,18 @@ from edged import __version__
 from edged.errors import EdgedError
 from edged.text import printable
 
-_COMMANDS = ("serve", "classify", "predict", "models", "pull", "convert", "bench", "doctor", "credentials")
+_COMMANDS = (
+    "serve",
+    "classify",
+    "detect",
+    "predict",
+    "models",
+    "pull",
+    "convert",
+    "bench",
+    "doctor",
+    "credentials",
+)
 
 
 class _Commands(click.Group):

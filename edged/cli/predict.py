@@ -1,4 +1,4 @@
-"""`edged predict`: sends tensors from files to a running daemon and prints or saves the outputs."""
+"""`edged predict`: sends tensors or a picture to a running daemon and prints or saves the outputs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edged.cli.common import json_option, model_option, print_json, print_table, server_option, timeout_option
-from edged.client import Client, Tensor
+from edged.cli.sources import is_picture
+from edged.client import Client, Outputs, Tensor
 from edged.errors import InvalidArgumentError
 from edged.files import replacing
 from edged.protos import v1
@@ -42,24 +43,16 @@ def predict(
     timeout: float | None,
     as_json: bool,
 ) -> None:
-    """Run tensors through a model in a running daemon.
+    """Run tensors or a picture through a model in a running daemon.
 
     A FILE is a .npy array, a .npz of arrays by name, or JSON: nested lists, or an object of them by name.
-    NAME= says which input an array is, where the model has several.
+    NAME= says which input an array is, where the model has several. A picture file is prepared by
+    the daemon, as for classify.
     """
     import numpy as np
 
-    given: dict[str, Any] = {}
-    for argument in inputs:
-        for name, values in _read(argument).items():
-            if given.setdefault(name, values) is not values:
-                raise InvalidArgumentError(
-                    f"{argument}: an earlier file is for the same input; write NAME=FILE"
-                )
     with Client(server) as client:
-        status = client.model(model, timeout)
-        tensors = {name: _typed(name, values, status, signature) for name, values in given.items()}
-        results = client.predict(tensors, model=model, signature=signature, timeout=timeout)
+        results = _run(client, inputs, model, signature, timeout)
     arrays = {name: _printable(tensor) for name, tensor in results.items()}
     if output:
         try:
@@ -81,6 +74,26 @@ def predict(
     print_table(("Output", "Type", "Shape", "Values"), rows)
 
 
+def _run(
+    client: Client, inputs: tuple[str, ...], model: str, signature: str, timeout: float | None
+) -> Outputs:
+    if len(inputs) == 1 and is_picture(inputs[0]):
+        try:
+            return client.predict(inputs[0], model=model, signature=signature, timeout=timeout)
+        except OSError as error:
+            raise click.FileError(inputs[0], error.strerror) from error
+    given: dict[str, Any] = {}
+    for argument in inputs:
+        for name, values in _read(argument).items():
+            if given.setdefault(name, values) is not values:
+                raise InvalidArgumentError(
+                    f"{argument}: an earlier file is for the same input; write NAME=FILE"
+                )
+    status = client.model(model, timeout)
+    tensors = {name: _typed(name, values, status, signature) for name, values in given.items()}
+    return client.predict(tensors, model=model, signature=signature, timeout=timeout)
+
+
 def _read(argument: str) -> dict[str, Any]:
     import numpy as np
 
@@ -95,7 +108,7 @@ def _read(argument: str) -> dict[str, Any]:
         cause = (
             error
             if isinstance(error, json.JSONDecodeError)
-            else "expected a .npy, .npz or .json file of numbers"
+            else "expected a .npy, .npz or .json file of numbers, or one picture alone"
         )
         raise InvalidArgumentError(f"cannot read {file}: {cause}") from error
     if name and len(arrays) != 1:

@@ -28,13 +28,17 @@ def test_a_table_for_people(command):
 
 def test_a_bad_file_is_reported_and_the_rest_carry_on(served, tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
-    files = [tmp_path / name for name in ("none.jpg", "red.png", "notes.txt", "")]
+    (tmp_path / "empty").mkdir()
+    files = [tmp_path / name for name in ("none.jpg", "red.png", "notes.txt", "empty")]
     options = ("--model", "colours", "--top", 1, "--json", "--server", served.grpc)
     result = edged("classify", *files, *options, home=tmp_path)
     missing, red, notes, folder = answers = json.loads(result.stdout)
     assert [answer["image"] for answer in answers] == list(map(str, files))
     assert red["classes"] == [{"index": 0, "label": "red", "score": pytest.approx(0.9867, abs=1e-4)}]
-    assert (missing["error"], folder["error"]) == ("No such file or directory", "Is a directory")
+    assert (missing["error"], folder["error"]) == (
+        "No such file or directory",
+        "the folder holds no picture file",
+    )
     assert "expected a picture file" in notes["error"]
     assert result.stderr.splitlines() == [f"{a['image']}: {a['error']}" for a in (missing, notes, folder)]
     assert result.returncode == 1
