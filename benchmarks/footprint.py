@@ -30,7 +30,7 @@ _INTERVAL = 0.01
 _IN_FLIGHT = 16
 
 
-class _Peaks:
+class Peaks:
     """The most that the daemon's processes took together, in each phase."""
 
     def __init__(self, daemon: psutil.Process) -> None:
@@ -46,7 +46,7 @@ class _Peaks:
             await asyncio.sleep(_INTERVAL)
 
 
-async def _ready(client: AsyncClient, daemon: psutil.Popen) -> None:
+async def ready(client: AsyncClient, daemon: psutil.Popen) -> None:
     give_up = time.monotonic() + 10 * PATIENCE
     while daemon.poll() is None and time.monotonic() < give_up:
         with suppress(RequestError):
@@ -57,12 +57,12 @@ async def _ready(client: AsyncClient, daemon: psutil.Popen) -> None:
 
 
 async def _measure(daemon: psutil.Popen, address: str, seconds: float) -> dict[str, int]:
-    peaks, frame = _Peaks(daemon), io.BytesIO()
+    peaks, frame = Peaks(daemon), io.BytesIO()
     watching = asyncio.create_task(peaks.watch())
     with Image.open(SAMPLE) as photo:
         photo.resize((1920, 1080)).save(frame, "JPEG", quality=90)
     async with AsyncClient(address) as client:
-        await _ready(client, daemon)
+        await ready(client, daemon)
         peaks.phase = "under load"
         report = await closed_loop(
             lambda: client.classify(frame.getvalue()), in_flight=_IN_FLIGHT, seconds=seconds, grace=PATIENCE
