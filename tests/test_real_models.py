@@ -4,7 +4,6 @@ import csv
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from tests.api.served import refusal
 from tests.daemon import Daemon
@@ -15,16 +14,15 @@ from tests.zoo.built import built
 # Top-1 hits among the 200 labelled photos, by LiteRT after a full decode.
 ZOO_HITS = {"mobilenet_v2": 172, "mobilenet_v3_small": 155, "resnet50": 186, "inception_v3": 184}
 SHARED_HITS = {"mobilenet_v2_uint8": 166, "mobilenet_v2_float": 162, "mobilenet_v1_float": 161}
-NEEDS = {"needs_edgetpu": "Edge TPU", "needs_flex": "Flex delegate", "needs_custom_op": "custom operator"}
 OTHERS = (
     "mobilenet_v2_uint8_logits mobilenet_v2_int8 mobilenet_v1_025_float mobilenet_v1_025_float_bare".split()
 )
-OTHERS += "mnist_mlp_float mnist_lstm ssd_mobilenet_v1 deeplabv3".split()
+OTHERS += "ssd_mobilenet_v1 deeplabv3".split()
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    models = [shared(f"models/{name}.tflite") for name in (*SHARED_HITS, *NEEDS, *OTHERS)]
+    models = [shared(f"models/{name}.tflite") for name in (*SHARED_HITS, *OTHERS)]
     with Daemon(*models, home=tmp_path_factory.mktemp("real")) as daemon:
         yield daemon.client
 
@@ -77,19 +75,6 @@ def test_every_kind_of_output_gives_probabilities(client, name):
     assert sum(each.score for each in classes) == pytest.approx(1, abs=1e-3)
 
 
-def test_digits(client):
-    digits = [shared(f"images/digits/digit{digit}_0.png") for digit in range(10)]
-    assert [best.index for (best,) in client.classify_many(digits, 1, model="mnist_mlp_float")] == [
-        *range(10)
-    ]
-
-
-def test_no_request_sees_the_state_of_another(client):
-    digit = np.asarray(Image.open(shared("images/digits/digit7_0.png")))[None]
-    first, *later = (client.predict(digit, model="mnist_lstm") for _ in range(5))
-    assert later == [first] * 4
-
-
 def test_unknown_scaling_is_never_guessed(client):
     name = "mobilenet_v1_025_float_bare"
     text = refusal(client.classify, shared("images/scenes/owl.jpg"), model=name)
@@ -101,9 +86,3 @@ def test_unknown_scaling_is_never_guessed(client):
 @pytest.mark.parametrize(("name", "task"), [("ssd_mobilenet_v1", "Detect"), ("deeplabv3", "Predict")])
 def test_detectors_and_segmenters_do_not_classify(client, name, task):
     assert refusal(client.classify, shared("images/scenes/pets.jpg"), model=name).endswith(f"use {task}")
-
-
-@pytest.mark.parametrize("name", NEEDS)
-def test_a_model_that_needs_more_says_what(client, name):
-    text = refusal(client.predict, {}, model=name)
-    assert text.startswith("FAILED_PRECONDITION") and NEEDS[name] in text

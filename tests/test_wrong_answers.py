@@ -41,8 +41,8 @@ def corner(shape=(1, 8, 8, 3), arrange=None, low=0.0, high=1.0, classes=3, first
     return net.graph(net.softmax(logits) if softmax else logits)
 
 
-def quantised_input(dtype, low, high):
-    graph, scale = corner(low=low, high=high), (high - low) / 255
+def quantised_input(dtype, low, high, **options):
+    graph, scale = corner(low=low, high=high, **options), (high - low) / 255
     zero_point = round(-low / scale) + np.iinfo(dtype).min
     stored = Tensor("stored", (1, 8, 8, 3), dtype, Quantization((scale,), (zero_point,)))
     return Graph((make_op("DEQUANTIZE", (stored,), graph.inputs), *graph.ops), (stored,), graph.outputs)
@@ -53,30 +53,27 @@ def quantised_output(graph, scale):
     return Graph((*graph.ops, make_op("QUANTIZE", graph.outputs, (stored,))), graph.inputs, (stored,))
 
 
-def _stale_scale():
-    graph = corner()
+def with_scale_0(graph):
     output = replace(graph.outputs[0], quantization=Quantization((0.0,), (7,)))
     return Graph((*graph.ops[:-1], replace(graph.ops[-1], outputs=(output,))), graph.inputs, (output,))
 
 
-SAME = {  # all of these must give the same probabilities: the graph, its settings and its labels
+# All of these must give the same probabilities. Each joins several cases, as a model takes a second to try.
+SAME = {  # the graph, its settings and its labels
     "logits": (corner(), UNIT, COLOURS),
-    "probabilities": (corner(softmax=True), UNIT, ("\ufeff0: red\r", "1: green\r", "2: blue\r", "\r")),
-    "quantised_logits": (
-        quantised_output(corner(), 3 / 255),
+    "nchw_probabilities": (
+        corner((1, 3, 8, 8), lambda w: w.transpose(0, 3, 1, 2), softmax=True),
         UNIT,
-        [f"n0123456{i} {c}" for i, c in enumerate(COLOURS)],
+        ("\ufeff0: red\r", "1: green\r", "2: blue\r", "\r"),
     ),
-    "quantised_probabilities": (quantised_output(corner(softmax=True), 1 / 256), UNIT, COLOURS),
-    "float_with_scale_0": (_stale_scale(), UNIT, COLOURS),
-    "uint8_signed": (quantised_input("uint8", -1, 1), "", COLOURS),
-    "int8_unit": (quantised_input("int8", 0, 1), "", COLOURS),
-    "uint8_raw": (quantised_input("uint8", 0, 255), "", COLOURS),
-    "nchw": (corner((1, 3, 8, 8), lambda w: w.transpose(0, 3, 1, 2)), UNIT, COLOURS),
-    "bgr": (corner(arrange=lambda w: w[..., ::-1]), UNIT + 'color = "bgr"', COLOURS),
-    "not_square": (corner((1, 8, 20, 3)), UNIT, COLOURS),
-    "labels_1000": (corner(classes=1001, first=1), UNIT, THOUSAND),
-    "labels_1001": (corner(classes=1000), UNIT, ["background", *THOUSAND]),
+    "int8_unit_quantised_probabilities": (
+        quantised_output(quantised_input("int8", 0, 1, softmax=True), 1 / 256),
+        "",
+        [f"n0123456{number} {colour}" for number, colour in enumerate(COLOURS)],
+    ),
+    "bgr_scale_0": (with_scale_0(corner(arrange=lambda w: w[..., ::-1])), UNIT + 'color = "bgr"', COLOURS),
+    "uint8_raw_labels_1000": (quantised_input("uint8", 0, 255, classes=1001, first=1), "", THOUSAND),
+    "not_square_labels_1001": (corner((1, 8, 20, 3), classes=1000), UNIT, ["background", *THOUSAND]),
 }
 GREY = {
     "one_channel": (corner((1, 8, 8, 1), lambda w: w[..., 0]), UNIT, COLOURS),
@@ -87,8 +84,10 @@ REFUSED = {
     "odd_range": (quantised_input("int8", -2.1, 2.6), "", COLOURS),
     "few_labels": (corner(), UNIT, COLOURS[:2]),
 }
-DETECTORS = {"tf1": (grid_detector(), UNIT, COLOURS), "tf2": (grid_detector((2, 0, 3, 1)), UNIT, COLOURS)}
-WITH_METADATA = {"metadata_uint8": quantised_input("uint8", -1, 1), "metadata_float": corner(low=-1)}
+DETECTORS = {"tf2_order": (grid_detector((2, 0, 3, 1)), UNIT, COLOURS)}
+WITH_METADATA = {
+    "metadata_uint8_quantised_logits": quantised_output(quantised_input("uint8", -1, 1), 3 / 255)
+}
 
 
 @pytest.fixture(scope="module", params=engine_names())

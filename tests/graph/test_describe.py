@@ -42,7 +42,7 @@ def test_damage_gives_only_refusals_under_a_memory_cap(tmp_path, graph):
             except ModelError:
                 print("refused")
     """
-    assert 100 < len(capped(code, path, 800)) < 800
+    assert 50 < len(capped(code, path, 400)) < 400
 
 
 def test_an_oversized_archive_is_refused_before_it_is_unpacked(tmp_path):
