@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 import grpc
@@ -47,7 +47,7 @@ class Client(Connection):
 
     def classify_stream(
         self, frames: Iterable[Picture], top_k: int = 5, newest: bool = False, **options: Unpack[Options]
-    ) -> Iterator[Result[list[Class]]]:
+    ) -> Generator[Result[list[Class]], None, None]:
         """Results in order, a bad frame's too. With `newest`, frames are dropped while the model is busy."""
         return self._stream(
             "Classify", frames, lambda f: questions.classify([f], top_k, **options).single(), newest, options
@@ -55,7 +55,7 @@ class Client(Connection):
 
     def detect_stream(
         self, frames: Iterable[Picture], newest: bool = False, **options: Unpack[DetectOptions]
-    ) -> Iterator[Result[Detections]]:
+    ) -> Generator[Result[Detections], None, None]:
         return self._stream(
             "Detect", frames, lambda f: questions.detect([f], **options).single(), newest, options
         )
@@ -66,7 +66,7 @@ class Client(Connection):
         outputs: Sequence[str] = (),
         newest: bool = False,
         **options: Unpack[Options],
-    ) -> Iterator[Result[Outputs]]:
+    ) -> Generator[Result[Outputs], None, None]:
         return self._stream(
             "Predict", frames, lambda f: questions.predict(f, outputs, **options), newest, options
         )
@@ -99,7 +99,7 @@ class Client(Connection):
         ask: Callable[[F], Question[T]],
         newest: bool,
         options: Options,
-    ) -> Iterator[Result[T]]:
+    ) -> Generator[Result[T], None, None]:
         stream = Stream(method, ask, newest)
         call = self._send(stream.method, stream.requests(frames), options.get("timeout"))
         try:
@@ -143,7 +143,7 @@ class AsyncClient(Connection):
         top_k: int = 5,
         newest: bool = False,
         **options: Unpack[Options],
-    ) -> AsyncIterator[Result[list[Class]]]:
+    ) -> AsyncGenerator[Result[list[Class]], None]:
         return self._stream(
             "Classify", frames, lambda f: questions.classify([f], top_k, **options).single(), newest, options
         )
@@ -153,7 +153,7 @@ class AsyncClient(Connection):
         frames: Iterable[Picture] | AsyncIterable[Picture],
         newest: bool = False,
         **options: Unpack[DetectOptions],
-    ) -> AsyncIterator[Result[Detections]]:
+    ) -> AsyncGenerator[Result[Detections], None]:
         return self._stream(
             "Detect", frames, lambda f: questions.detect([f], **options).single(), newest, options
         )
@@ -164,7 +164,7 @@ class AsyncClient(Connection):
         outputs: Sequence[str] = (),
         newest: bool = False,
         **options: Unpack[Options],
-    ) -> AsyncIterator[Result[Outputs]]:
+    ) -> AsyncGenerator[Result[Outputs], None]:
         return self._stream(
             "Predict", frames, lambda f: questions.predict(f, outputs, **options), newest, options
         )
@@ -197,7 +197,7 @@ class AsyncClient(Connection):
         ask: Callable[[F], Question[T]],
         newest: bool,
         options: Options,
-    ) -> AsyncIterator[Result[T]]:
+    ) -> AsyncGenerator[Result[T], None]:
         stream = Stream(method, ask, newest)
         requests = (
             stream.async_requests(frames) if isinstance(frames, AsyncIterable) else stream.requests(frames)
