@@ -61,6 +61,7 @@ def _options(core: Core, gate: Gate) -> dict[str, int]:
         # Left to tune itself, gRPC takes in megabytes of every call that nobody has asked to read.
         "grpc.http2.bdp_probe": 0,
         "grpc.http2.lookahead_bytes": gate.window,
+        "grpc.http2.max_frame_size": gate.window,
         "grpc.max_concurrent_streams": 2 * settings.max_queue if gate.access.is_open else _GUARDED_STREAMS,
         # For bursts between two looks of connections.py. gRPC 1.51 does not know this option.
         "grpc.max_allowed_incoming_connections": 2 * settings.max_connections,
