@@ -16,7 +16,7 @@ import grpc
 from edged.board.grpc_clock import mend_grpc_clock
 from edged.errors import EdgedError, SettingsError
 from edged.protos import v1
-from edged.sockets import DEFAULT_PORT, find_socket
+from edged.sockets import DEFAULT_PORT, find_socket, is_shut_out
 from edged.tokens import read_tokens
 
 DEFAULT_SERVER = f"127.0.0.1:{DEFAULT_PORT}"
@@ -127,6 +127,10 @@ class Connection:
                 )
         elif code == "UNAUTHENTICATED":
             details += "; name the token's file in EDGED_TOKEN_FILE or with --token-file"
+        if code in ("UNAVAILABLE", "UNAUTHENTICATED") and self.server == DEFAULT_SERVER and is_shut_out():
+            details += (
+                ". The service's socket needs no credentials: `sudo adduser $USER edged`, and log in again"
+            )
         return RequestError(details, code)
 
 
@@ -173,8 +177,8 @@ def _options(servers: list[str], tls_name: str) -> dict[str, Any]:
     config = _SERVICE_CONFIG | _BALANCING if is_fleet else _SERVICE_CONFIG
     options = _CHANNEL_OPTIONS | {"grpc.service_config": json.dumps(config)} | (_PINGS if is_fleet else {})
     if tls_name or len(servers) > 1:  # a channel expects one name of all its daemons
-        options["grpc.default_authority"] = tls_name or servers[0]
-        options["grpc.ssl_target_name_override"] = tls_name or servers[0]
+        name = tls_name or servers[0].rpartition(":")[0]
+        options |= {"grpc.default_authority": name, "grpc.ssl_target_name_override": name}
     return options
 
 

@@ -24,6 +24,11 @@ def find_socket() -> Path | None:
     return next(filter(is_answering, (_user_folder() / _NAME, _SERVICE_FOLDER / _NAME)), None)
 
 
+def is_shut_out() -> bool:
+    """Whether the service has a socket, which this user may not use."""
+    return os.access(_SERVICE_FOLDER / _NAME, os.F_OK) and not os.access(_SERVICE_FOLDER / _NAME, os.W_OK)
+
+
 def is_answering(path: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(1)

@@ -13,3 +13,7 @@ scrape_configs:
       - targets: ["127.0.0.1:8051"]
         labels:
           instance: this-board  # what alerts and the dashboard call it
+    # For daemons with credentials: copies of the files that `edged credentials` made.
+    # scheme: https
+    # tls_config: {ca_file: certificate.pem}
+    # authorization: {credentials_file: token}

@@ -1,6 +1,7 @@
 """gRPC's standard health service, for the daemon as a whole, each service, and each model by its name."""
 
 import asyncio
+from collections import Counter
 from typing import Any
 
 import grpc
@@ -13,6 +14,8 @@ from edged.api.rpc import Context, authorize, receive, set_status
 from edged.errors import EdgedError, NotFoundError, ResourceExhaustedError
 from edged.serving.core import Core
 
+_STRANGERS_WATCHES = 2
+
 
 class Health:
     """Answers from the daemon's state at that moment, so there is no second copy to go stale."""
@@ -20,7 +23,7 @@ class Health:
     def __init__(self, core: Core, gate: Gate, services: list[str]) -> None:
         self._core, self._gate, self._services = core, gate, services
         self._changed = asyncio.Event()
-        self._watches = 0
+        self._watching: Counter[str] = Counter()  # for each connection of a stranger
         core.pool.watchers.append(self._wake)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -43,10 +46,13 @@ class Health:
         return HealthCheckResponse(status=status).SerializeToString()
 
     async def _watch(self, _: object, context: Context) -> None:
-        self._watches += 1
+        own = Counter([context.peer()] if self._is_stranger(context) else [])
+        self._watching += own
         try:
-            if self._watches > (limit := 2 * self._core.settings.max_connections):
-                raise ResourceExhaustedError(f"{limit} callers are already watching this daemon's health")
+            if any(self._watching[peer] > _STRANGERS_WATCHES for peer in own):
+                raise ResourceExhaustedError(
+                    f"without credentials, a connection may have {_STRANGERS_WATCHES} Watch calls"
+                )
             name, last = await self._name(context), None
             while True:
                 changed = self._changed
@@ -56,7 +62,7 @@ class Health:
         except EdgedError as error:
             set_status(context, error)
         finally:
-            self._watches -= 1
+            self._watching -= own
 
     async def _list(self, _: object, context: Context) -> Any:
         try:
@@ -70,12 +76,17 @@ class Health:
 
     async def _name(self, context: Context) -> str:
         """A stranger learns of the daemon as a whole: the message is not read, and no model is named."""
-        try:
-            authorize(self._gate, context)
-        except UnauthenticatedError:
+        if self._is_stranger(context):
             return ""
         # Patiently, so that a probe does not wait behind a flood of pictures.
         return str((await receive(self._gate, context, HealthCheckRequest, is_patient=True)).service)
+
+    def _is_stranger(self, context: Context) -> bool:
+        try:
+            authorize(self._gate, context)
+        except UnauthenticatedError:
+            return True
+        return False
 
     def _wake(self) -> None:
         self._changed.set()

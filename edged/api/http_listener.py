@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+from asyncio import sslproto
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,9 @@ from edged.settings.daemon import Settings
 _ALLOWANCE = 16 << 10  # bytes that are parsed for a caller who has not been let in
 _BUFFER = memoryview(bytearray(64 << 10))  # shared, as it is emptied before the next read
 _OPTIONS: dict[str, Any] = {"access_log": None, "auto_decompress": False}
+
+# asyncio gives every TLS connection a buffer of this size before its handshake; the default is 256 KiB.
+sslproto.SSLProtocol.max_size = 32 << 10
 
 
 class Connection(web.RequestHandler, asyncio.BufferedProtocol):

@@ -1,10 +1,15 @@
 import os
+import re
+from dataclasses import fields
 
+import click
 import pytest
 
+from edged.cli.serve import serve
 from edged.errors import SettingsError
 from edged.settings.daemon import Settings, load_settings
 from edged.settings.values import Address
+from tests.support import ROOT
 
 
 @pytest.fixture
@@ -89,3 +94,21 @@ def test_mistakes_name_the_file_and_the_key(load, tmp_path, toml, message):
 def test_a_missing_file(tmp_path):
     with pytest.raises(SettingsError, match=r"none\.toml: No such file"):
         load_settings({}, tmp_path / "none.toml")
+
+
+def test_credentials_are_looked_for_beside_the_file(load, tmp_path):
+    settings = load('token_file = "token"\ntls_key = "/k"\nsocket = "off"', EDGED_TLS_CERTIFICATE="c")
+    assert (settings.token_file, settings.tls_key, settings.socket) == (f"{tmp_path}/token", "/k", "off")
+
+
+def test_the_clients_variables_are_no_near_misses(load):
+    names = ("CA_FILE", "CERTIFICATE_FILE", "KEY_FILE", "TLS_NAME")
+    assert load(**{f"EDGED_{name}": "x" for name in names}) == Settings()
+
+
+def test_the_manual_has_every_key_and_flag_and_no_other():
+    manual = (ROOT / "docs/configuration.md").read_text()
+    rows = dict(re.findall(r"(?m)^\| `([a-z_]+)` \|(.*)", manual))
+    assert rows.keys() == {field.name for field in fields(Settings)}
+    for option in serve.params:
+        assert isinstance(option, click.Argument) or f"`{option.opts[0]}" in rows.get(option.name, manual)

@@ -1,0 +1,88 @@
+"""Turns, waiting and shedding, with reads that the test finishes by hand."""
+
+import asyncio
+
+import pytest
+
+from edged.api.intake import Intake
+from edged.errors import DeadlineExceededError, ResourceExhaustedError
+
+
+class Sender:
+    def __init__(self, intake, **options):
+        self.started, self.arrived = asyncio.Event(), asyncio.Event()
+        self.task = asyncio.create_task(intake.read(self._receive, **options))
+
+    async def _receive(self):
+        self.started.set()
+        return await self.arrived.wait()
+
+
+async def senders(intake, count, **options):
+    made = [Sender(intake, **options) for _ in range(count)]
+    await asyncio.sleep(0)
+    return made
+
+
+def intake(max_bytes=1 << 30, max_waiting=100, seconds=1000):
+    return Intake(max_bytes, max_waiting, seconds, lambda: 0)
+
+
+def test_a_few_are_read_at_once_and_a_bounded_number_wait():
+    async def run():
+        made = await senders(intake(max_waiting=2), 7)
+        assert [each.started.is_set() for each in made] == [True] * 4 + [False] * 3
+        with pytest.raises(ResourceExhaustedError, match="2 requests are already waiting"):
+            await made[6].task
+        made[0].arrived.set()
+        await made[4].started.wait()
+
+    asyncio.run(run())
+
+
+@pytest.mark.parametrize("delay", [0, 1, 2])
+def test_cancelling_at_any_moment_loses_no_turn(delay):
+    async def run():
+        shared = intake()
+        made = await senders(shared, 12)
+        for each in made[:4]:
+            each.arrived.set()
+        for _ in range(delay):
+            await asyncio.sleep(0)
+        for each in made:
+            each.task.cancel()
+        await asyncio.wait([each.task for each in made])
+        assert [each.started.is_set() for each in await senders(shared, 5)] == [True] * 4 + [False]
+
+    asyncio.run(run())
+
+
+def test_stalled_senders_give_way_and_then_run_out_of_time_but_streams_may_wait():
+    async def run():
+        shared = intake(seconds=0.5)
+        streams, made = await senders(shared, 5, is_patient=True), await senders(shared, 5)
+        await made[4].started.wait()
+        assert not any(each.task.done() for each in made)
+        for each in made:
+            with pytest.raises(DeadlineExceededError, match=r"did not arrive in 0\.5 seconds"):
+                await each.task
+        assert all(each.started.is_set() and not each.task.done() for each in streams)
+
+    asyncio.run(run())
+
+
+def test_slow_messages_that_outgrow_the_budget_are_refused_but_for_the_oldest():
+    async def run():
+        oldest, *others = await senders(intake(max_bytes=8 << 20), 3)
+        arrived = []
+        while not others[0].task.done():
+            assert len(arrived) < 30
+            arrived.append(b"x" * (4 << 20))
+            await asyncio.sleep(0.1)
+        for each in others:
+            with pytest.raises(ResourceExhaustedError, match="too many large messages"):
+                await each.task
+        oldest.arrived.set()
+        assert await oldest.task
+
+    asyncio.run(run())
