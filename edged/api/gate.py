@@ -10,7 +10,7 @@ from edged.serving.core import Core
 
 HANDSHAKE_SECONDS = 10.0
 
-_LEAST_WINDOW, _MOST_WINDOW = 64 << 10, 1 << 20
+_GUARDED_WINDOW, _LEAST_WINDOW, _MOST_WINDOW = 16 << 10, 64 << 10, 1 << 20
 _LEAST_WAITING = 256
 
 
@@ -26,8 +26,8 @@ class Gate:
         room = core.budget.queue
         # A wide window saves a round trip, but strangers could fill it too.
         wide = min(max(room // _LEAST_WAITING, _LEAST_WINDOW), _MOST_WINDOW)
-        window = wide if access.is_open else _LEAST_WINDOW
-        waiting = max(room // window, _LEAST_WAITING)
+        window = wide if access.is_open else _GUARDED_WINDOW
+        waiting = max(room // wide, _LEAST_WAITING)
         intake = Intake(room, waiting, core.settings.idle_seconds, lambda: _held_bytes(core))
         return cls(access, tls, intake, window)
 

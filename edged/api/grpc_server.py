@@ -26,7 +26,7 @@ from edged.settings.daemon import Settings
 from edged.settings.values import Address
 from edged.sockets import default_socket, is_answering
 
-_GUARDED_STREAMS = 128
+_GUARDED_STREAMS = 64
 
 
 async def start_grpc(core: Core, gate: Gate) -> tuple[grpc.aio.Server, Address, Path | None]:
@@ -61,8 +61,10 @@ def _options(core: Core, gate: Gate) -> dict[str, int]:
         # Left to tune itself, gRPC takes in megabytes of every call that nobody has asked to read.
         "grpc.http2.bdp_probe": 0,
         "grpc.http2.lookahead_bytes": gate.window,
-        "grpc.http2.max_frame_size": gate.window,
+        "grpc.http2.max_frame_size": max(gate.window, 64 << 10),
         "grpc.max_concurrent_streams": 2 * settings.max_queue if gate.access.is_open else _GUARDED_STREAMS,
+        # Or newer gRPC counts ended calls until they are freed, and refuses clients within the limit.
+        "grpc.http.overload_protection": 0,
         # For bursts between two looks of connections.py. gRPC 1.51 does not know this option.
         "grpc.max_allowed_incoming_connections": 2 * settings.max_connections,
         "grpc.server_handshake_timeout_ms": min(round(1000 * HANDSHAKE_SECONDS), idle),

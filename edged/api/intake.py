@@ -95,10 +95,10 @@ class Intake:
             read.ticks += 1
         growth = self._growth(len(slow))
         is_stuck, self._has_moved = not self._has_moved, False
-        for read in slow:
+        for place, read in enumerate(slow):
             if not read.is_patient and read.ticks * _TICK_SECONDS > self._seconds:
                 _end(read, DeadlineExceededError(f"the message did not arrive in {self._seconds:g} seconds"))
-            elif growth > self._max_bytes and read is not slow[0]:
+            elif growth > self._max_bytes and place >= len(slow) / 2:
                 _end(read, ResourceExhaustedError("too many large messages are arriving at once; try again"))
             elif is_stuck and growth < self._max_bytes / 2 and len(reads) < self._max_waiting:
                 self._give_way(read)

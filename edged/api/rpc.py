@@ -10,7 +10,13 @@ from google.protobuf.message import DecodeError, Message
 
 from edged.api.access import Caller, Right, bearer_token
 from edged.api.gate import Gate
-from edged.errors import DeadlineExceededError, EdgedError, InvalidArgumentError, ResourceExhaustedError
+from edged.errors import (
+    DeadlineExceededError,
+    EdgedError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
 from edged.serving.core import Call, Core
 
 M = TypeVar("M", bound=Message)
@@ -64,7 +70,11 @@ async def receive(gate: Gate, context: Context, request_type: type[M], is_patien
 
 def set_status(context: Context, error: EdgedError) -> None:
     context.set_code(grpc.StatusCode[error.code])
-    context.set_details(str(error).encode(errors="replace")[:_MAX_DETAILS].decode(errors="ignore"))
+    context.set_details(_details(error))
+
+
+def _details(error: EdgedError) -> str:
+    return str(error).encode(errors="replace")[:_MAX_DETAILS].decode(errors="ignore")
 
 
 async def _unary(
@@ -87,4 +97,8 @@ async def _unary(
             return response.SerializeToString()
     except EdgedError as error:
         set_status(context, error)
-        return b""
+        if not isinstance(error, UnavailableError):
+            return b""
+        details = _details(error)
+    # Clients retry only a status that comes alone, and returning would send an empty message before it.
+    await context.abort(grpc.StatusCode.UNAVAILABLE, details)

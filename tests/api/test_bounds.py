@@ -123,6 +123,13 @@ def test_strangers_cannot_make_it_buffer(narrow):
         assert resident(narrow) - before < 6 << 20
 
 
+def test_calls_beyond_a_connections_limit_wait_in_the_client(narrow, keys):
+    with grpc.insecure_channel(narrow.grpc, [("grpc.enable_retries", 0)]) as channel:
+        models = channel.unary_unary("/edged.v1.Inference/ListModels")
+        calls = [models.future(b"", metadata=bearer(keys.token), timeout=PATIENCE) for _ in range(500)]
+        assert {call.code().name for call in calls} == {"OK"}
+
+
 def test_two_hundred_callers_with_five_megabytes_each(tmp_path):
     """A gigabyte is on its way to a daemon that has 400 MiB. Those who find the queue full come again."""
     photo = picture("red").ljust(5_000_000, b"\0")

@@ -75,7 +75,7 @@ def test_slow_messages_that_outgrow_the_budget_are_refused_but_for_the_oldest():
     async def run():
         oldest, *others = await senders(intake(max_bytes=8 << 20), 3)
         arrived = []
-        while not others[0].task.done():
+        while not all(each.task.done() for each in others):
             assert len(arrived) < 30
             arrived.append(b"x" * (4 << 20))
             await asyncio.sleep(0.1)

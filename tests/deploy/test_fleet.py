@@ -18,6 +18,7 @@ from tests.api.guarded import keys as keys
 from tests.api.served import closed_address, refusal
 from tests.daemon import PATIENCE, Daemon, wait_for
 from tests.models import COLOURS, picture
+from tests.serving.rig import Rig, doubler
 from tests.support import ROOT, program
 
 CALLERS, MOST_EACH = 9, 5000
@@ -90,6 +91,15 @@ def test_the_client_passes_over_daemons_that_are_absent_or_not_ready(tmp_path):
         assert empty.metric("edged_requests_total") == 0
         with Client(servers[:2]) as client:
             assert refusal(client.models).startswith("UNAVAILABLE")
+
+
+def test_the_client_retries_what_a_daemon_refuses_as_unavailable(tmp_path):
+    """As one does that has begun to drain, before its health check says so."""
+    with Rig(doubler(tmp_path, "a"), "--cores", 1, home=tmp_path) as rig, rig.blocked("a"):
+        rig.process.terminate()
+        wait_for(lambda: rig.get("/readyz")[0] == 503)
+        assert refusal(rig.client.classify, PHOTOS["red"]) == "UNAVAILABLE: the daemon is shutting down"
+        assert rig.metric("edged_requests_total", code="UNAVAILABLE") == 5
 
 
 @pytest.fixture
