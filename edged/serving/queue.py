@@ -154,7 +154,7 @@ class Queue:
             else:
                 standing.narrow_until = now + lasts
         elif not slot.seat.is_wide:
-            standing.observe(infer, verdict.seconds)
+            standing.observe(infer)
         self._measured_at, self._row_seconds[slot.placement] = now, (estimate, now + lasts)
 
     def _blend(self, estimate: float | None, sample: float) -> float:

@@ -10,7 +10,8 @@ from edged.serving.examiner import Verdict
 
 _STRIKES, _STRIKE_SECONDS = 4, 300.0  # so many failures in so long, and it is benched
 _FIRST_BENCH_SECONDS, _LONGEST_BENCH_SECONDS = 10.0, 3600.0
-_LIVE_SECONDS = 600.0  # how long a live timing outranks the trial's
+_SPELL_RUNS, _SPELL_SECONDS = 8, 2.0
+_LIVE_SECONDS = 120.0  # how long a live timing outranks the trial's
 _BUSY_MACHINE = 2.0  # a live run may take this many times its trial's, only because others run beside it
 # A later candidate must win by more than noise, and a rewrite by enough to be worth its rounding.
 _INCUMBENCY, _REWRITE_COST = 1.03, 1.1
@@ -24,6 +25,7 @@ class Standing:
     benchings: int = 0
     strikes: list[float] = field(default_factory=list)
     pardoned_at: float = -math.inf
+    spell: tuple[float, int, float] | None = None  # when it began, its runs, and the best one's seconds
     live_seconds: float = 0.0
     live_at: float = -math.inf
     narrow_until: float = -math.inf  # after a stall, its lanes keep to one thread each
@@ -36,11 +38,13 @@ class Standing:
     def is_due(self) -> bool:
         return self.is_benched and time.monotonic() >= self.due_at
 
-    def observe(self, seconds: float, trial_seconds: float) -> None:
+    def observe(self, seconds: float) -> None:
+        """The best of a spell of runs counts, as in a trial, so that other load is not held against it."""
         now = time.monotonic()
-        known = self.live_seconds if now - self.live_at < _LIVE_SECONDS else trial_seconds
-        # Bounded steps, so that it takes many slow runs and not one stall to move.
-        self.live_seconds, self.live_at = known * min(max(seconds / known, 0.5), 2.0) ** 0.2, now
+        began, runs, best = self.spell or (now, 0, math.inf)
+        self.spell = began, runs + 1, min(best, seconds)
+        if runs + 1 >= _SPELL_RUNS and now - began >= _SPELL_SECONDS:
+            self.live_seconds, self.live_at, self.spell = min(best, seconds), now, None
 
     def strike(self, when: float) -> bool:
         """Count a crash, once however many lanes it took, and say whether that is one too many."""

@@ -1,9 +1,11 @@
 """Bad engines beside a good one are kept out or benched, and come back when they are well."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 
+from edged.serving import standings
 from edged.serving.standings import Standing
 from tests.daemon import wait_for
 from tests.models import COLOURS, colour_graph, picture, save
@@ -162,6 +164,14 @@ def test_benchings_double_up_to_an_hour_and_a_pardon_takes_one_back():
     standing.pardon()
     assert not standing.is_benched and standing.bench("why") == 40
     assert max(standing.bench("why") for _ in range(2000)) == 3600
+
+
+def test_one_quick_run_among_stalls_shows_that_the_engine_is_not_slow(monkeypatch):
+    standing = Standing()
+    for now, seconds in enumerate([9, 9, 1, 9, 9, 9, 9, 9]):
+        monkeypatch.setattr(standings, "time", SimpleNamespace(monotonic=lambda now=now: now))
+        standing.observe(seconds)
+    assert standing.live_seconds == 1
 
 
 def test_a_crash_is_one_strike_however_many_lanes_it_takes():
