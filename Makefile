@@ -5,7 +5,7 @@ INSTALL_PACKAGES := sh .ci/debian-packages
 XNNPACK := $(if $(filter 13%,$(shell cat /etc/debian_version 2>/dev/null)),libxnnpack0.20241108,libxnnpack0)
 RUN_PACKAGES := python3-venv $(XNNPACK)
 RUN_INSTALL := --editable .
-TEST_PACKAGES := gcc git haproxy libc6-dev oclgrind openssl pocl-opencl-icd prometheus python3-pyopencl
+TEST_PACKAGES := curl gcc git haproxy libc6-dev oclgrind openssl pocl-opencl-icd prometheus python3-pyopencl
 EMULATION_PACKAGES := cpio debian-archive-keyring e2fsprogs iproute2 mmdebstrap qemu-system-arm qemu-user-static
 DEB_PACKAGES := debhelper lintian systemd systemd-container
 
@@ -17,7 +17,7 @@ RUN_INSTALL += --no-deps tflite grpcio-health-checking==1.51.1 grpcio-reflection
 VENV_FLAGS := --system-site-packages
 endif
 
-.PHONY: run test test-armv7 test-board test-stock lint bench bench-armv7 deb protos system-packages clean
+.PHONY: run test test-armv7 test-board test-stock test-convert lint bench bench-armv7 deb protos system-packages clean
 
 ## Set up, serve mobilenet_v2, and classify a sample photo
 run: .venv/run.done
@@ -39,6 +39,10 @@ test-board: .venv/dev.done system-packages
 test-stock: .venv/dev.done
 	$(INSTALL_PACKAGES) libb64-0d
 	TEST_STOCK=1 $(BIN)/python -m pytest tests/api/test_triton_extensions.py $(ARGS)
+
+## `edged convert`, with TensorFlow in an environment of its own
+test-convert: build/convert/done system-packages
+	build/convert/bin/python -m pytest tests/convert --timeout=600 $(ARGS)
 
 lint: .venv/dev.done
 	$(BIN)/ruff check
@@ -76,6 +80,11 @@ $(BIN)/pip:
 .venv/dev.done: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/run.done
+
+build/convert/done: pyproject.toml | $(BIN)/pip
+	$(PYTHON) -m venv build/convert
+	build/convert/bin/pip install --quiet --editable '.[dev,convert]'
+	touch $@
 
 clean:
 	rm -rf .venv build dist
