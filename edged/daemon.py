@@ -44,9 +44,9 @@ def check(settings: Settings) -> None:
 
 
 async def serve(
-    settings: Settings, when_ready: Callable[[str, Address, Address], Awaitable[None]] | None = None
+    settings: Settings, when_ready: Callable[[str, str, Address], Awaitable[None]] | None = None
 ) -> None:
-    """`when_ready` is given the first model's name, and the addresses of gRPC and HTTP."""
+    """`when_ready` is given the first model's name, a server for local clients, and HTTP's address."""
     tame_malloc()
     os.environ.update(_ENVIRONMENT | os.environ)
     stop = asyncio.Event()
@@ -98,7 +98,9 @@ async def serve(
             gc.freeze()  # what is here now stays, so collections need not walk it
             release_memory()
             if when_ready and loader.repository.models:
-                await when_ready(next(iter(loader.repository.models)), address, http)
+                is_open = gate.access.is_open and not gate.tls
+                target = str(address) if is_open or not path else f"unix:{path}"
+                await when_ready(next(iter(loader.repository.models)), target, http)
         await stopping
         await asyncio.sleep(_ARRIVAL_SECONDS)  # requests already on the wire count as accepted
         log.info("stopping after %d requests under way", core.calls)

@@ -20,7 +20,7 @@ _IMPOSTORS = {
     (b"version https://git-lfs",): "a Git LFS pointer; run `git lfs pull`, or download the file itself",
     (b"<!doctype", b"<html", b"<?xml"): "a web page; download the raw file, not the page that shows it",
     (b"pk\x03\x04", b"\x1f\x8b"): "an archive; unpack it and use the .tflite file inside",
-    (b"\x89hdf",): "a Keras .h5 file; convert it to .tflite first",
+    (b"\x89hdf",): "a Keras .h5 file; `edged convert` makes a .tflite of it",
 }
 
 
