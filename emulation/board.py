@@ -57,18 +57,21 @@ def boot(
         exported = Path(scratch)
         (exported / "job").write_text(_job(command, folders))
         # Through a pipe, as QEMU opens its output afresh, which in a file would overwrite others' lines.
-        machine = ["sh", "-c", '"$@" | cat', "-", *qemu(root, board, exported)]
+        machine = ["sh", "-c", '"$@" | cat', "-", *qemu(board, disk_of(root), exported)]
         result = isolated(user.bind(folders, exported), machine, capture=capture, timeout=timeout)
         if not (exported / "status").exists():
             raise EmulationError(f"the board stopped before the command ended\n{result.stdout or ''}")
         return subprocess.CompletedProcess(command, int((exported / "status").read_text()), result.stdout)
 
 
-def qemu(root: Path, board: Board, exported: Path) -> Command:
+def disk_of(root: Path) -> Path:
+    return cached("disk", root.name, partial(_build_disk, root)) / "root.ext4"
+
+
+def qemu(board: Board, disk: Path, exported: Path) -> Command:
     """The command that starts a board. With its disk at /board, it runs the file `job` in `exported`."""
     emulator = program("qemu-system-arm")
     kernel = cached("kernel", (_KERNEL_SUITE, _INIT), _build_kernel)
-    disk = cached("disk", root.name, partial(_build_disk, root)) / "root.ext4"
     return [emulator, *_qemu_options(board, kernel, disk, exported)]
 
 

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from emulation import agent, board, roots
@@ -35,8 +35,9 @@ exec /busybox switch_root /board /sbin/init
 class System:
     """A running system with no network but its own loopback. Nothing that it writes outlasts it."""
 
-    def __init__(self, process: subprocess.Popen[bytes], exchange: Path) -> None:
-        self._process, self._exchange = process, exchange
+    def __init__(self, command: Command, exchange: Path) -> None:
+        self._command, self._exchange = command, exchange
+        self._process = self._start()
 
     def put(self, file: Path) -> str:
         """Where the system finds a copy of this file."""
@@ -47,7 +48,12 @@ class System:
         """The output of a shell script, in which every command must succeed."""
         self._ask(commands)
         answer = self._exchange / "answer"
-        self._wait(answer.exists, commands)
+        limit = time.monotonic() + _PATIENCE
+        while not answer.exists():
+            if self._process.poll() is not None or time.monotonic() > limit:
+                console = (self._exchange / "console").read_text(errors="replace")
+                raise EmulationError(f"the system stopped or hung during `{commands}`:\n{console}")
+            time.sleep(0.02)
         status, output = json.loads(answer.read_text())
         answer.unlink()
         if status != 0:
@@ -57,19 +63,21 @@ class System:
     def reboot(self) -> None:
         """Boards only. The next command waits for the boot."""
         self._ask("systemctl reboot; sleep infinity")
-        self._wait(lambda: not (self._exchange / "ask").exists(), "a reboot")
+        self._process.wait(_PATIENCE)
+        self._process = self._start()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        command = [program("setpriv"), "--pdeathsig=KILL", *self._command]
+        with (self._exchange / "console").open("ab") as console:
+            return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=console, stderr=console)
 
     def _ask(self, commands: str) -> None:
         (self._exchange / "ask.partial").write_text(commands)
         (self._exchange / "ask.partial").rename(self._exchange / "ask")
-
-    def _wait(self, condition: Callable[[], bool], what: str) -> None:
-        limit = time.monotonic() + _PATIENCE
-        while not condition():
-            if self._process.poll() is not None or time.monotonic() > limit:
-                console = (self._exchange / "console").read_text(errors="replace")
-                raise EmulationError(f"the system stopped or hung during `{what}`:\n{console}")
-            time.sleep(0.02)
 
 
 @contextmanager
@@ -79,9 +87,11 @@ def on_board(root: Path, machine: board.Board) -> Iterator[System]:
         (scratch / "job").write_text(_START_SYSTEMD)
         share = f"local,id=exchange,path={exchange},security_model=none"
         options = ["-fsdev", share, "-device", "virtio-9p-device,fsdev=exchange,mount_tag=exchange"]
-        with _started(
-            [*board.qemu(root, machine, scratch), *options, "-action", "reboot=reset"], exchange
-        ) as system:
+        # A disk of its own outlasts QEMU, which ends at a reboot.
+        disk = scratch / "disk"
+        subprocess.run(["cp", "--sparse=always", board.disk_of(root), disk], check=True)
+        options += ["-set", "drive.disk.snapshot=off", "-set", "drive.disk.cache=unsafe"]
+        with closing(System([*board.qemu(machine, disk, scratch), *options], exchange)) as system:
             yield system
 
 
@@ -110,7 +120,7 @@ def in_container(debian: int, packages: Sequence[str]) -> Iterator[System]:
         ]
         join: Command = ["sh", "-ec", 'echo $$ >"$0" && exec "$@"', cgroup / "cgroup.procs"]
         unshare = [program("unshare"), "--cgroup", "--mount", "--pid", "--kill-child", "--mount-proc"]
-        with _started([*join, *unshare, "sh", "-ec", script(steps)], exchange) as system:
+        with closing(System([*join, *unshare, "sh", "-ec", script(steps)], exchange)) as system:
             yield system
 
 
@@ -128,23 +138,6 @@ def _scratch() -> Iterator[tuple[Path, Path]]:
         for name in _MASKED:
             (units / name).symlink_to("/dev/null")
         yield Path(scratch), exchange
-
-
-@contextmanager
-def _started(command: Command, exchange: Path) -> Iterator[System]:
-    with (
-        (exchange / "console").open("ab") as console,
-        subprocess.Popen(
-            [program("setpriv"), "--pdeathsig=KILL", *command],
-            stdin=subprocess.DEVNULL,
-            stdout=console,
-            stderr=console,
-        ) as process,
-    ):
-        try:
-            yield System(process, exchange)
-        finally:
-            process.kill()
 
 
 @contextmanager
