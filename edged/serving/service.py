@@ -87,7 +87,7 @@ def _status(core: Core) -> str:
     if core.is_draining:
         return "Finishing the requests under way"
     if not repository.has_started:
-        return f"Trying {listed(repository.pending)}" if repository.pending else "Warming up"
+        return f"Trying {listed(sorted(repository.pending))}" if repository.pending else "Warming up"
     if not repository.names():
         target = "" if str(model_dir()) in folders else " --to FOLDER"
         return (
@@ -95,6 +95,7 @@ def _status(core: Core) -> str:
         )
     reason = core.why_not_ready()
     parts = [f"Not ready: {reason}" if reason else f"Serving {listed(repository.models)}"]
-    parts += [f"trying {listed(repository.pending)}"] if repository.pending else []
+    parts += [f"trying {listed(sorted(repository.pending))}"] if repository.pending else []
     parts += [f"could not load {listed(repository.failures)}"] if repository.failures else []
+    parts += [f"refused new files of {listed(refused)}"] if (refused := repository.refused_updates) else []
     return "; ".join(parts)

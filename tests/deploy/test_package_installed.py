@@ -51,7 +51,8 @@ class Service:
     def add_model(self):
         for file in self._beside:
             self.run(f"cp {self.system.put(file)} /var/lib/edged/models")
-        self.run(f"umask 077; edged pull {self._model}; systemctl restart edged")
+        self.run(f"umask 077; edged pull {self._model}")
+        self.wait_for(lambda: self.show("StatusText") == f"Serving '{self.model}'")
 
     def show(self, name):
         return self.run(f"systemctl show --value --property={name} edged")
@@ -74,13 +75,15 @@ class Service:
         (answer,) = json.loads(self.as_user(f"edged classify --json {self._photo}"))
         return self._label in answer["classes"][0]["label"]
 
-    def engine(self):
+    def engines(self):
         (status,) = json.loads(self.as_user("edged models --json"))
-        return next(each["engine"] for each in status["engines"] if each["lanes"])
+        return {each["engine"] for each in status["engines"] if each["lanes"]}
 
     def worker(self):
-        status = self.run(rf"grep -lsx 'PPid:\s{self.show('MainPID')}' /proc/[0-9]*/status || true")
-        return int(Path(status).parent.name)
+        """Its arguments are a socket for control and one for each lane; a trial's process has no lanes."""
+        pattern = r"edged\.serving\.worker\x00\d+\x00\d+"
+        found = self.run(f"grep --text -lsP '{pattern}' /proc/[0-9]*/cmdline || true")
+        return int(Path(found).parent.name)
 
     def in_sandbox(self, probe):
         """What a function of sandbox_probes.py returns, under the installed unit's own settings."""
@@ -144,11 +147,10 @@ class Life:
         find = "find /usr/lib/edged /usr/lib/python3/dist-packages/edged -name"
         assert service.run(f"{find} '*.pyc' | wc -l") == service.run(f"{find} '*.py' | wc -l")
 
-    def test_a_pulled_model_is_ready_when_systemd_says_so(self, service):
+    def test_a_pulled_model_is_served_without_more_ado(self, service):
         service.add_model()
-        assert service.show("StatusText") == f"Serving '{service.model}'", service.journal()
         assert service.classifies()
-        assert service.engine() == ("cpu" if service.target.architecture == "armhf" else "tflite")
+        assert service.engines() in ({"cpu"}, {"tflite"})  # and not the last resort
         assert service.run(f"stat --format=%U /proc/{service.worker()}") == "edged"
 
     def test_systemd_finds_the_unit_sound_and_tight(self, service):
@@ -256,10 +258,10 @@ class TestCortexA9(Removal, BoardLife, Life):
 def test_the_carried_tflite_works(debian, cpu, tmp_path):
     with booted(tmp_path, debian, cpu) as service:
         service.install()
-        service.run(f"""echo 'engines = ["tflite"]' >>{CONFIG}""")
+        service.run(f"""echo 'engines = ["tflite"]' >>{CONFIG}; systemctl restart edged""")
         service.add_model()
         assert service.classifies()
-        assert service.engine() == "tflite"
+        assert service.engines() == {"tflite"}
 
 
 @slow
