@@ -161,6 +161,11 @@ class Life:
         expected = ["/tmp", "/var/cache/edged", "/var/lib/edged/state"]
         assert service.in_sandbox("writable_folders") == expected
 
+    def test_its_group_may_use_the_socket_and_the_token(self, service):
+        service.run("edged credentials --no-tls")
+        modes = service.run("stat --format='%U:%G %a' /run/edged/edged.sock /etc/edged/{,admin-}token")
+        assert modes.splitlines() == ["edged:edged 660", "root:edged 640", "edged:edged 600"]
+
     def test_a_killed_worker_and_a_reload_do_not_restart_the_service(self, service):
         front, worker = service.show("MainPID"), service.worker()
         service.run(f"kill -KILL {worker}; systemctl reload edged")
