@@ -95,8 +95,7 @@ async def _as_served(
         yield finding
     endpoint.verdicts.extend([verdict async for verdict in endpoint.untried])
     for verdict in endpoint.verdicts:
-        if not verdict.device or verdict.device.only_for in ("", *endpoint.entry.operators):
-            yield _engine(endpoint, verdict)
+        yield _engine(endpoint, verdict)
     for other in served.endpoints:
         if not other.passed:
             yield Finding(other.entry.signature, "warning", f"no engine runs it: {other.verdicts[0].failure}")

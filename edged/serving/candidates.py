@@ -13,7 +13,7 @@ from edged.serving.messages import INT8, Placement, Source, Standard, Trial
 from edged.serving.reading import Reading
 from edged.text import listed
 
-MakeRoom = Callable[[], AbstractAsyncContextManager[None]]  # frees the memory for a trial, or refuses it
+MakeRoom = Callable[[Device], AbstractAsyncContextManager[None]]  # frees what a trial needs, or refuses it
 
 _UNVERIFIED = "unverified: the reference engine gave no answer to hold it against"
 
@@ -77,6 +77,8 @@ class Candidates:
             yield Verdict(Placement(engine, ""), failure=devices)
             return
         for device in devices:
+            if device.only_for and device.only_for not in self._source.entry.operators:
+                continue
             placement = Placement(engine, device.name, (device.name == CPU and self._threads) or 1)
             if device.on_request and not self._named:
                 yield Verdict(
@@ -93,7 +95,7 @@ class Candidates:
 
     async def _try(self, placement: Placement, device: Device) -> Verdict:
         try:
-            async with self._make_room():
+            async with self._make_room(device):
                 trial = Trial(self._source, placement, standard := await self._standard())
                 verdict, is_lasting = await self._examiner.verdict(
                     trial, device, self._max_rows, self._wide(placement)

@@ -76,7 +76,8 @@ class Improver:
                 await self._recheck(*due)
 
     async def _recheck(self, endpoint: Endpoint, verdict: Verdict) -> None:
-        async with self._pool.lending(max(verdict.stacks[0].memory - self._pool.budget.queue, 0)):
+        memory = max(verdict.stacks[0].memory - self._pool.budget.queue, 0)
+        async with self._pool.lending(memory, device=verdict.device):
             fault = await self._examiner.recheck(endpoint.source, verdict)
         standing = endpoint.standings.of(verdict)
         if not standing.is_benched or endpoint not in self._pool.slots:  # pardoned or replaced meanwhile

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
+from edged.engines.contract import Device
 from edged.errors import ModelError
 from edged.logs import log
 from edged.serving.examiner import Examiner
@@ -95,7 +96,7 @@ class Installer:
         return model
 
     @asynccontextmanager
-    async def _room_for_trial(self, reading: Reading, needed: int) -> AsyncIterator[None]:
+    async def _room_for_trial(self, reading: Reading, needed: int, device: Device) -> AsyncIterator[None]:
         budget, name = self._pool.budget, reading.files.name
         old = self._repository.models.get(name)
         # The version being replaced may be paused for it. A model is never paused for its own later trials.
@@ -103,7 +104,7 @@ class Installer:
         room = self._room(without=name if paused else None) + budget.queue
         if needed > room:
             raise _too_large(f"trying its {mebibytes(reading.snapshot.size)}", needed, room)
-        async with self._pool.lending(max(needed - budget.queue, 0), paused):
+        async with self._pool.lending(max(needed - budget.queue, 0), paused, device):
             yield
 
     async def _warm_beside(self, model: ServedModel, old: ServedModel) -> None:

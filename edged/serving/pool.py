@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
-from edged.engines.contract import CPU
+from edged.engines.contract import CPU, Device
 from edged.logs import log, repeated
 from edged.serving.budget import Budget
 from edged.serving.examiner import Verdict
@@ -26,6 +26,7 @@ class Pool:
         self._retiring: Sequence[Endpoint] = ()
         self._planned: list[Slot] = []
         self._loans: list[tuple[int, Sequence[Endpoint]]] = []
+        self._vacated: list[str] = []  # devices that a trial has to itself
         self._worker(CPU, budget.cores)  # now, so that it imports while the front does
 
     def assign(self, endpoints: Sequence[Endpoint], retiring: Sequence[Endpoint] = ()) -> None:
@@ -42,8 +43,15 @@ class Pool:
             self.announce()
 
     @asynccontextmanager
-    async def lending(self, memory: int, paused: Sequence[Endpoint] = ()) -> AsyncIterator[None]:
-        """Free this much for a trial: from further copies, and then from `paused`, whose requests wait."""
+    async def lending(
+        self, memory: int, paused: Sequence[Endpoint] = (), device: Device | None = None
+    ) -> AsyncIterator[None]:
+        """Free this much for a trial: from further copies, and then from `paused`, whose requests wait.
+
+        So do those for a `device` that only one process can open.
+        """
+        vacated = device.name if device and device.is_exclusive else ""
+        self._vacated.append(vacated)
         self._loans.append(loan := (memory, paused))
         try:
             self.announce()
@@ -51,6 +59,7 @@ class Pool:
             yield
         finally:
             self._loans.remove(loan)
+            self._vacated.remove(vacated)
             self.announce()
 
     def bench(self, endpoint: Endpoint, verdict: Verdict, reason: str) -> bool:
@@ -149,6 +158,7 @@ class Pool:
             if slot not in wanted and slot.seat.memory <= room:
                 room -= slot.seat.memory
                 wanted.append(slot)
+        wanted = [slot for slot in wanted if slot.worker.device not in self._vacated]
         for bridge in set(bridges).intersection(wanted):
             groups[bridge.seat.endpoint].append(bridge)
         self.slots = groups

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -133,3 +134,22 @@ def test_bench_uses_an_edge_tpu_only_for_its_own_models_as_they_are(edge_tpu, tm
         ("edgetpu", "SKIPPED"),
     ]
     assert results(negating_graph()) == [("cpu", "PASS")] * 2
+
+
+def test_models_take_turns_on_an_edge_tpu_that_one_process_can_open(edge_tpu, tmp_path):
+    folder = tmp_path / "repository"
+    save(folder / "plain.tflite", doubling_graph(), "max_batch = 1")
+    save(folder / "first.tflite", compiled_graph())
+    with Daemon(folder, "--engine", "tflite", home=tmp_path, EDGED_WATCH_SECONDS=0.1, **edge_tpu) as daemon:
+
+        def first_answers_and_second_is_tried():
+            np.testing.assert_array_equal(daemon.client.predict(ROW, model="first")["y"].numpy(), -ROW)
+            return any(
+                each.name == "second" and (each.version or "trial" not in each.reason)
+                for each in daemon.client.models()
+            )
+
+        save(folder / "second.tflite", replace(compiled_graph(), name="another"))
+        wait_for(first_answers_and_second_is_tried)
+        np.testing.assert_array_equal(daemon.client.predict(ROW, model="second")["y"].numpy(), -ROW)
+        assert list(engines(daemon, "plain")) == [("tflite", "cpu")]

@@ -73,7 +73,7 @@ def _verified(
     if standard is None:
         return outcome
     limit = ROUNDED_TOLERANCE if is_rounded else FLOAT_TOLERANCE
-    if (message.placement.engine, message.placement.rewrite) == ("tflite", ""):
+    if replace(message.placement, threads=1) == Placement("tflite"):
         # It defines the right answer, unless it is broken.
         limit = GROSS_ERROR if is_rounded else ROUNDED_TOLERANCE
     error, limit = error_against(standard, engine, message.source, message.placement, outputs, limit)
