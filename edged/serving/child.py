@@ -160,7 +160,8 @@ class Child:
         """End it, if it has not ended, and fail every call under way."""
         if not self.lost.done():
             self.lost.set_result(None)
-            self._process.kill()
+            with suppress(ProcessLookupError):  # its whole group, as an engine may start compilers
+                os.killpg(self._process.pid, signal.SIGKILL)
             for channel in self._channels:
                 if hasattr(channel, "_transport"):
                     channel.fail(CrashError("the process is gone"))
