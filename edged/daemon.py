@@ -14,6 +14,7 @@ from dataclasses import replace
 
 from edged.api.access import Access, check_exposure
 from edged.api.tls import load_tls
+from edged.board import systemd
 from edged.board.process import release_memory, tame_malloc
 from edged.engines.registry import check_names
 from edged.errors import ModelError, SettingsError
@@ -120,7 +121,8 @@ def _listen(address: Address, flag: str) -> socket.socket:
 
 
 def _report(repository: Repository, pool: Pool) -> None:
-    if repository.failures and not repository.models:
+    # A service stays up to take a mended file; exiting would only have it started again and again.
+    if repository.failures and not repository.models and not systemd.is_listening():
         raise ModelError("no model could be loaded")
     if repository.models:
         log.info("ready")

@@ -37,7 +37,7 @@ from edged.settings.daemon import Settings
 IDLE_WORK = ContextVar("idle_work", default=False)
 
 _STACK_SIZES = (4, 16, 32)
-_WORTHWHILE = 0.85  # of the time for each row at the size before
+_WORTHWHILE, _WORTHWHILE_ON_DEVICES = 0.85, 0.98  # of the time for each row at the size before
 _NEVER_STACKS = 0.05  # seconds: on a CPU, a row that takes this long already keeps the core busy
 _NEVER_SPLITS = 0.0003  # and one that takes less than this is over before other threads wake
 
@@ -187,9 +187,11 @@ async def _measure(process: Throwaway, trial: Trial) -> Stack | None:
 
 async def _stacks(process: Throwaway, trial: Trial, single: Stack, max_rows: int) -> tuple[Stack, ...]:
     stacks = [single]
+    # A device has few lanes, and a larger stack also saves them trips that a trial does not see.
+    worthwhile = _WORTHWHILE if trial.placement.device == CPU else _WORTHWHILE_ON_DEVICES
     for rows in sorted({min(size, max_rows) for size in (*_STACK_SIZES, max_rows)} - {1}):
         stack = await _measure(process, replace(trial, rows=rows))
-        if stack is None or stack.seconds / rows > _WORTHWHILE * stacks[-1].seconds / stacks[-1].rows:
+        if stack is None or stack.seconds / rows > worthwhile * stacks[-1].seconds / stacks[-1].rows:
             break
         stacks.append(stack)
     return tuple(stacks)

@@ -14,6 +14,8 @@ from edged.serving.plan import Seat, plan
 from edged.serving.supervisor import Slot, Worker
 from edged.settings.daemon import Settings
 
+_MOST_DECODERS = 3  # threads; more of them only queue for the GIL
+
 
 class Pool:
     def __init__(self, settings: Settings, budget: Budget) -> None:
@@ -167,7 +169,7 @@ class Pool:
         for_pictures = max(self.budget.for_models - sum(slot.seat.memory for slot in self._planned), 0)
         for worker in self.workers.values():
             # A CPU lane decodes on the core that it was given; a device's lane has none of its own.
-            threads = 1 if worker.device == CPU else self.budget.cores
+            threads = 1 if worker.device == CPU else min(self.budget.cores, _MOST_DECODERS)
             worker.limits = Limits(self.settings.max_pixels, for_pictures // max(len(at_work), 1), threads)
             if (own := [slot for slot in wanted if slot.worker is worker]) != worker.wanted:
                 worker.wanted = own

@@ -270,7 +270,11 @@ def test_the_carried_tflite_works(debian, cpu, tmp_path):
 
 
 @slow
-def test_an_opencl_driver_compiles_kernels_in_the_sandbox(tmp_path):
+def test_the_opencl_engine_serves_in_the_sandbox(tmp_path):
     with booted(tmp_path, 12, packages=["python3-pyopencl", "pocl-opencl-icd"]) as service:
         service.install()
         assert service.in_sandbox("squares_by_opencl") == [0, 1, 4, 9]
+        service.run(f"""echo 'engines = ["opencl"]' >>{CONFIG}; systemctl restart edged""")
+        service.add_model()
+        assert service.classifies()
+        assert service.engines() == {"opencl"}

@@ -17,12 +17,14 @@ def time_runs(run: Callable[[], object], seconds: float, most: int) -> Timing:
     bins: Counter[int] = Counter()
     best, total, runs = math.inf, 0.0, 0
     while runs < most and (total < seconds or (runs < _LEAST_RUNS and total < _SLOW_SECONDS)):
-        preempted, start = seconds_preempted(), time.perf_counter()
+        outer, preempted, start = time.perf_counter(), seconds_preempted(), time.perf_counter()
         run()
         elapsed = time.perf_counter() - start
         # Time spent waiting for a core says how busy the machine is, not how fast the engine.
-        own = elapsed - (seconds_preempted() - preempted)
-        best = min(best, own if own > 0 else elapsed)
+        # It comes off a span that holds both readings, or a wait between them and the run would count twice.
+        waited = seconds_preempted() - preempted
+        own = time.perf_counter() - outer - waited
+        best = min(best, elapsed, own if own > 0 else elapsed)
         bins[round(math.log(elapsed) / _STEP)] += 1
         total, runs = total + elapsed, runs + 1
     return Timing(best, total / runs, _quantile(bins, 0.5), _quantile(bins, 0.99))
