@@ -79,7 +79,7 @@ async def first_field(name: str, request: web.Request) -> str:
         return ""
     with _parsing():
         part = await _next_part(request)
-        return await _text(part) if part and part.name == name else ""
+        return (await _text(part)).strip() if part and part.name == name else ""
 
 
 async def _read_form(core: Core, request: web.Request, upload: Upload, too_large: EdgedError) -> None:

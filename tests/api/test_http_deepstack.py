@@ -36,6 +36,10 @@ def test_predictions_are_best_first_in_whole_pixels(web):
     assert frigate(web, picture("black")) == (200, {"success": True, "predictions": []})
 
 
+def test_a_key_read_from_its_file_may_end_in_a_newline(web):
+    assert frigate(web, SCENE_FILE, f"{TOKEN}\n")[0] == 200
+
+
 def test_scores_count_from_frigates_own_threshold(web):
     faint = encoded(scene((400, 320), ((122, 0, 0), RED)))
     assert labels(frigate(web, faint)) == ["person"]

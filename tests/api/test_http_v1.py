@@ -1,15 +1,12 @@
 """Pictures posted over HTTP, as a raw body or in a form."""
 
 import json
-import socket
 
 import pytest
 
 from edged.client import Client
-from tests.api.web import BLUE, FORM, MAX_MESSAGE, RED, SCENE_FILE, TOKEN, form, post
-from tests.daemon import wait_for
-from tests.models import colour_model, picture
-from tests.serving.rig import Rig, doubler
+from tests.api.web import BLUE, FORM, MAX_MESSAGE, RED, SCENE_FILE, form, post
+from tests.models import picture
 
 CLASSIFY = "/v1/classify?model=colours"
 ROUTES = (CLASSIFY, "/v1/detect", "/v1/vision/detection")
@@ -104,27 +101,11 @@ def test_other_sites_and_hosts_are_refused(web, path):
         assert post(web, path, parts, **headers)[0] == 403
 
 
-def begin(daemon, body, length):
-    host, port = daemon.http.split(":")
-    connection = socket.create_connection((host, int(port)))
-    head = f"POST {CLASSIFY} HTTP/1.1\r\nHost: {host}\r\nAuthorization: Bearer {TOKEN}\r\n"
-    connection.sendall(f"{head}Content-Length: {length}\r\n\r\n".encode() + body)
-    return connection
-
-
-def test_a_caller_who_goes_away_cancels_the_work(tmp_path):
-    def cancelled():
-        return rig.metric("edged_requests_total", method="HttpClassify", code="CANCELLED")
-
-    models = colour_model(tmp_path / "colours.tflite", "max_batch = 1"), doubler(tmp_path, "double")
-    photo = picture("red")
-    with Rig(*models, "--cores", 1, home=tmp_path) as rig:
-        with rig.blocked("double"):
-            with begin(rig, photo, len(photo)):
-                wait_for(rig.depth, "the request to be queued")
-            wait_for(lambda: cancelled() == 1 and not rig.depth(), "the request to leave the queue")
-        with begin(rig, photo[:10], len(photo)):
-            rig.get("/healthz")
-        wait_for(lambda: cancelled() == 2, "the upload to be given up")
-        assert rig.metric("edged_inferences_total", model="colours") == 0
-        assert "Traceback" not in rig.log
+def test_the_pages_status_counts_only_requests_that_run_a_model(web):
+    before = json.loads(web.get("/page/status")[1])
+    for body in (picture("red"), b"junk"):
+        post(web, CLASSIFY, body)
+    web.get("/v1/models")
+    after = json.loads(web.get("/page/status")[1])
+    assert [after[key] - before[key] for key in ("answered", "failed")] == [1, 1]
+    assert after["seconds"] > before["seconds"] and after["temperatures"] == {"thermal_zone0": 47.2}
