@@ -1,7 +1,7 @@
 """Shows whether swaps leave memory flat: `python -m benchmarks.swaps [MODEL OTHER]`.
 
-The two files, which must take the same input, are copied over each other in turn while requests keep coming.
-Before every fifth swap comes a truncated, a half-filled or a corrupt file.
+The two files, with the same input and both with labels or without, are copied over each other in turn
+under load. Before every fifth swap comes a truncated, a half-filled or a corrupt file.
 """
 
 import asyncio
@@ -18,14 +18,14 @@ from edged.client import Client
 from edged.loadgen import Report, closed_loop
 
 _ALLOWED_GROWTH = 5 << 20
-_PATIENCE = 120.0
+_PATIENCE = 60.0
 
 
 def _wait(condition: Callable[[], object]) -> None:
     limit = time.monotonic() + _PATIENCE
     while not condition():
         if time.monotonic() > limit:
-            raise click.ClickException("edged did not notice a new file")
+            raise click.ClickException("edged did not swap; can each file replace the other?")
         time.sleep(0.02)
 
 
@@ -57,7 +57,7 @@ async def _under_load(daemon: Daemon, model: Path, work: Callable[[], None]) -> 
 @click.argument("models", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--tens", default=5, show_default=True, help="How many tens of swaps, after ten to warm up.")
 def main(models: tuple[Path, ...], tens: int) -> None:
-    models = models or (MODELS / "mobilenet_v2_uint8.tflite", MODELS / "mobilenet_v2_uint8_logits.tflite")
+    models = models or (MODELS / "mobilenet_v1_uint8.tflite", MODELS / "mobilenet_v2_uint8_logits.tflite")
     if len(models) != 2:
         raise click.UsageError(f"got {len(models)} models; give two, or none")
     first, second = (model.read_bytes() for model in models)
