@@ -5,7 +5,8 @@ INSTALL_PACKAGES := sh .ci/debian-packages
 XNNPACK := $(if $(filter 13%,$(shell cat /etc/debian_version 2>/dev/null)),libxnnpack0.20241108,libxnnpack0)
 RUN_PACKAGES := python3-venv $(XNNPACK)
 RUN_INSTALL := --editable .
-TEST_PACKAGES := curl gcc git haproxy libc6-dev oclgrind openssl pocl-opencl-icd prometheus python3-pyopencl
+TEST_PACKAGES := chromium chromium-driver curl gcc git haproxy libc6-dev oclgrind openssl pocl-opencl-icd
+TEST_PACKAGES += prometheus python3-pyopencl $(if $(shell command -v npm),,nodejs npm)
 EMULATION_PACKAGES := cpio debian-archive-keyring e2fsprogs iproute2 mmdebstrap qemu-system-arm qemu-user-static
 DEB_PACKAGES := debhelper lintian systemd systemd-container
 
@@ -24,7 +25,7 @@ run: .venv/run.done
 	$(BIN)/edged serve --demo
 
 ## Set up what the tests need, and run them; ARGS go to pytest
-test: .venv/dev.done system-packages
+test: .venv/dev.done system-packages $(if $(shell command -v micromamba),build/grpcurl)
 	$(BIN)/python -m pytest $(ARGS)
 
 ## The tests on an emulated Cortex-A9, with Debian 12's and 13's libraries; ARGS=--short is CI's form
@@ -85,6 +86,10 @@ build/convert/done: pyproject.toml | $(BIN)/pip
 	$(PYTHON) -m venv build/convert
 	build/convert/bin/pip install --quiet --editable '.[dev,convert]'
 	touch $@
+
+# Debian 12 has none. Without micromamba, its test uses one on the PATH or is skipped.
+build/grpcurl:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge grpcurl
 
 clean:
 	rm -rf .venv build dist

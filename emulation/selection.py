@@ -11,6 +11,9 @@ from edged.board.grpc_clock import mend_grpc_clock
 
 # The 32-bit TFLite wheel is among them because on Cortex-A9 it would kill pytest itself.
 _HOST_ONLY = frozenset("ai_edge_litert tflite_runtime grpc_tools tritonclient".split())
+_NEED_TFLITE = frozenset(
+    ("--engine", name) for name in ("tflite", "faulty", "steady")
+)  # the last two wrap it
 
 
 class _SkipOnImport(MetaPathFinder):
@@ -20,7 +23,7 @@ class _SkipOnImport(MetaPathFinder):
 
 
 def _skip_tflite_daemons(event: str, details: tuple[Any, ...]) -> None:
-    if event == "subprocess.Popen" and ("--engine", "tflite") in pairwise(details[1]):
+    if event == "subprocess.Popen" and not _NEED_TFLITE.isdisjoint(pairwise(details[1])):
         pytest.skip("needs the tflite engine, which runs only on the host")
 
 

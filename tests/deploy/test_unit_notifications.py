@@ -88,6 +88,16 @@ def test_no_model_is_no_fault_and_nor_is_a_reload(manager, tmp_path):
         assert daemon.get("/readyz")[0] == 503
 
 
+def test_a_service_with_only_a_bad_model_stays_up_for_a_good_one(manager, tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    (folder / "m.tflite").touch()
+    with Daemon(folder, home=tmp_path, ready=False, **manager.variables) as daemon:
+        manager.hear(READY)
+        assert "could not load 'm'" in manager.status
+        doubler(folder, "m")
+        daemon.wait_for_log("m: version 1 runs on")
+
+
 def test_the_watchdog_is_fed_while_a_worker_is_replaced_and_not_when_that_fails(manager, tmp_path):
     (healed := tmp_path / "healed").touch()
     model, options = doubler(tmp_path, "m"), "on_load = 'segfault'"
