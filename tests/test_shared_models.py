@@ -20,7 +20,7 @@ from tests.support import SHARED, shared
 from tests.vision.support import has_decoder, raw_frame
 
 NAMES = sorted(path.stem for path in SHARED.glob("models/*.tflite"))
-NEEDS = {"needs_edgetpu": "Edge TPU", "needs_flex": "Flex", "needs_custom_op": "custom operator"}
+NEEDS = {"needs_edgetpu": "edgetpu-custom-op", "needs_flex": "Flex", "needs_custom_op": "PosenetDecoderOp"}
 DOGS = [(0.82, (0.24, 0.11, 0.49, 0.68)), (0.74, (0.66, 0.38, 0.97, 0.86))]
 
 
@@ -61,8 +61,8 @@ def _real(values, tensor):
 def test_litert_s_results_or_a_cause(client, name):
     status, path = client.model(name), shared(f"models/{name}.tflite")
     if status.state != v1.ModelStatus.READY:
-        is_tflite = client.model("mnist_mlp_float").engines[0].engine == "tflite"
-        assert NEEDS[name] in status.reason if is_tflite else NEEDS.get(name, "LSTM") in status.reason
+        assert name in NEEDS or client.model("mnist_mlp_float").engines[0].engine != "tflite", status.reason
+        assert NEEDS.get(name, "LSTM") in status.reason
         return
     graph = read_model(path).graph
     inputs = list(map(_input, graph.inputs))

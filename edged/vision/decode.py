@@ -145,7 +145,7 @@ def _orientation(image: Image.Image) -> int:
     try:
         # Not the PNG reader's own method, which would load the pixels.
         return Image.Image.getexif(image).get(_ORIENTATION_TAG, 1)  # type: ignore[no-any-return]
-    except (SyntaxError, ValueError, struct.error):  # damaged EXIF does not spoil the pixels
+    except (SyntaxError, ValueError, OverflowError, struct.error):  # damaged EXIF does not spoil the pixels
         return 1
 
 

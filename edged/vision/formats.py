@@ -29,8 +29,8 @@ _FORMATS = [
     PpmImagePlugin.PpmImageFile.format,
 ]
 _AVIF_BRANDS, _HEIC_BRANDS = {b"avif", b"avis"}, {b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis"}
-# Bytes for each pixel that a decoder holds besides the picture itself, as measured.
-_SCRATCH = {"WEBP": 13, "TIFF": 4, "HEIF": 12, "AVIF": 16}
+# Bytes for each pixel that a decoder holds besides the picture itself: as measured, with room for alpha.
+_SCRATCH = {"WEBP": 13, "TIFF": 4, "HEIF": 8, "AVIF": 10}
 
 Image.MAX_IMAGE_PIXELS = None  # `decode` has its own limit, which is a setting
 PngImagePlugin.MAX_TEXT_MEMORY = 8 << 20  # text is unpacked on opening, before any memory is reserved
@@ -56,6 +56,8 @@ def open_picture(data: bytes) -> Image.Image:
             return _open_heic(file)
     try:
         return Image.open(file, formats=_FORMATS)
+    except OverflowError:  # on 32 bits, from an offset in a JPEG's damaged EXIF, which is then hidden
+        return Image.open(io.BytesIO(data.replace(b"Exif\0\0", bytes(6), 1)), formats=_FORMATS)
     except UnidentifiedImageError as error:
         found = f"{len(data):,} bytes that start with {data[:12]!r}" if data else "no bytes"
         raise InvalidArgumentError(

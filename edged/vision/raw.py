@@ -70,4 +70,5 @@ def _shrink_plane(
 
 
 def _factor(have: float, need: int) -> int:
-    return max(int(have / need), 1)
+    """Blocks are averaged crudely, so the last step is left half again as many pixels as it needs."""
+    return max(int(have / need / 1.5), 1)
