@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edged.engines.contract import Program, run
 from edged.engines.registry import engine_names, open_engine
 from edged.errors import EngineUnavailableError
 from edged.graph.agreement import relative_error
@@ -52,6 +51,18 @@ def _input(tensor):
     return (pixels.astype(int) - 128 * (tensor.dtype == "int8")).astype(tensor.dtype)
 
 
+def _litert(path, inputs, plainly):
+    """Its plain kernels round unlike its fast ones, which an unsure quantised model makes much of."""
+    litert = pytest.importorskip("ai_edge_litert.interpreter")
+    kernels = litert.OpResolverType.BUILTIN_REF if plainly else litert.OpResolverType.AUTO
+    interpreter = litert.Interpreter(str(path), experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+    for port, values in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(port["index"], values)
+    interpreter.invoke()
+    return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
+
+
 def _real(values, tensor):
     q = tensor.quantization
     return (values.astype(float) - q.zero_point) * q.scale if q else values
@@ -66,7 +77,7 @@ def test_litert_s_results_or_a_cause(client, name):
         return
     graph = read_model(path).graph
     inputs = list(map(_input, graph.inputs))
-    expected = run(_engine("tflite").load(Program(lambda: graph, path)), inputs)
+    expected = _litert(path, inputs, plainly=status.engines[0].engine == "reference")
     signature = status.signatures[0]
     named = dict(zip((port.name for port in signature.inputs), inputs, strict=True))
     first, second = (client.predict(named, model=name) for _ in range(2))
