@@ -59,6 +59,8 @@ async def take_turn(server: Server, plan: Plan) -> Turn:
             with processes.running(command, log) as process:
                 await _first_answer(server, process, address, plan)
                 start = time.perf_counter() - started
+                while not processes.is_idle(process) and time.perf_counter() < started + PATIENCE:
+                    pass
                 async with server.connect(address) as send:
                     turn = await _measure(_Client(server, send, plan.model), process, plan)
         except (BenchmarkError, psutil.Error) as error:

@@ -25,7 +25,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.contract import ROOT, Command, free_address
-from benchmarks.processes import cpu_seconds, running
+from benchmarks.processes import is_idle, running
 from edged.client import Client
 from edged.graph.reader import read_model
 from edged.loadgen import Report, closed_loop
@@ -66,11 +66,8 @@ class Daemon:
         """Wait until it is ready, and no trial runs behind it."""
         limit = time.monotonic() + _PATIENCE
         while time.monotonic() < limit and self.process.status() != psutil.STATUS_ZOMBIE:
-            with suppress(OSError, psutil.NoSuchProcess):
-                before = self.process.children(), cpu_seconds(self.process)
-                time.sleep(0.3)
-                self.get("/readyz")
-                if self.process.children() == before[0] and cpu_seconds(self.process) - before[1] < 0.015:
+            with suppress(OSError):
+                if is_idle(self.process) and self.get("/readyz"):
                     return
         raise click.ClickException(f"edged did not get ready:\n{(self.folder.parent / 'log').read_text()}")
 

@@ -4,6 +4,7 @@ import mmap
 import os
 import signal
 import subprocess
+import time
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -49,6 +50,15 @@ def _family(server: psutil.Process) -> list[psutil.Process]:
 def cpu_seconds(server: psutil.Process) -> float:
     times = [process.cpu_times() for process in _family(server)]
     return sum(each.user + each.system + each.children_user + each.children_system for each in times)
+
+
+def is_idle(server: psutil.Process) -> bool:
+    """Watches it for a moment. What a server still does after its first answer belongs to its start."""
+    with suppress(psutil.NoSuchProcess):
+        children, before = server.children(), cpu_seconds(server)
+        time.sleep(0.3)
+        return server.children() == children and cpu_seconds(server) - before < 0.015
+    return False
 
 
 def pss(server: psutil.Process) -> int:

@@ -33,6 +33,8 @@ _ENVIRONMENT = {
     "GRPC_VERBOSITY": "NONE",  # it would log a line for each bad connection
     "PROMETHEUS_DISABLE_CREATED_SERIES": "True",
 }
+# The daemon calls nobody, yet aiohttp would load every public certificate authority, twice.
+_NO_AUTHORITIES = {"SSL_CERT_FILE": os.devnull}
 _ARRIVAL_SECONDS = 0.1
 
 
@@ -49,7 +51,7 @@ async def serve(
 ) -> None:
     """`when_ready` is given the first model's name, a server for local clients, and HTTP's address."""
     tame_malloc()
-    os.environ.update(_ENVIRONMENT | os.environ)
+    os.environ.update(_ENVIRONMENT | os.environ | _NO_AUTHORITIES)
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
