@@ -36,6 +36,7 @@ _BALANCING = {"loadBalancingConfig": [{"round_robin": {}}], "healthCheckConfig":
 _CHANNEL_OPTIONS = {
     "grpc.per_rpc_retry_buffer_size": 64 << 20,  # gRPC does not retry a request that is larger
     "grpc.max_receive_message_length": -1,
+    "grpc.enable_http_proxy": 0,  # gRPC would send even loopback traffic, tokens and all, to $http_proxy
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
 }
@@ -175,7 +176,7 @@ def _options(servers: list[str], tls_name: str) -> dict[str, Any]:
     # With one daemon, its own answer says more than a failed health check does.
     is_fleet = len(servers) > 1 or servers[0].startswith(_ONE_NAME)
     config = _SERVICE_CONFIG | _BALANCING if is_fleet else _SERVICE_CONFIG
-    options = _CHANNEL_OPTIONS | {"grpc.service_config": json.dumps(config)} | (_PINGS if is_fleet else {})
+    options = _CHANNEL_OPTIONS | {"grpc.service_config": json.dumps(config)} | _PINGS
     if tls_name or len(servers) > 1:  # a channel expects one name of all its daemons
         name = tls_name or servers[0].rpartition(":")[0]
         options |= {"grpc.default_authority": name, "grpc.ssl_target_name_override": name}

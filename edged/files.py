@@ -1,5 +1,6 @@
 """Where edged keeps its files, and how it writes them so that a power cut leaves none half done."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ def model_dir() -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes `path`'s place only once it is whole and on the disk."""
+    if path.exists() and not path.is_file():  # renaming would replace /dev/null itself
+        raise OSError(errno.EINVAL, "it is not an ordinary file", str(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:

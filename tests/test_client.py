@@ -92,3 +92,10 @@ def test_no_daemon_is_named_as_such():
         assert refusal(client.models).startswith(
             f"UNAVAILABLE: nothing answers at {address}; is `edged serve`"
         )
+
+
+def test_a_proxy_for_the_web_is_not_used(served, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://{closed_address()}")
+    monkeypatch.delenv("no_proxy", raising=False)
+    with Client(served.grpc) as client:
+        assert client.model("double").name == "double"

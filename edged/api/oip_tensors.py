@@ -23,6 +23,7 @@ _TYPES = {
     "FP64": ("float64", "fp64_contents", "d"),
     "BYTES": (STRING, "bytes_contents", ""),
 }
+_PIECE = 1 << 16
 _DATATYPES = {dtype: name for name, (dtype, _, _) in _TYPES.items()}
 
 
@@ -57,7 +58,10 @@ def _pack(tensor: "oip.ModelInferRequest.InferInputTensor") -> bytes:
             f"input {quoted(tensor.name)} has no values; {tensor.datatype} goes in {places}"
         )
     try:
-        return join_strings(values) if dtype == STRING else array(code, values[:]).tobytes()
+        if dtype == STRING:
+            return join_strings(values)
+        # In pieces, since a slice is a list of Python objects, many times the size of its bytes.
+        return b"".join(array(code, values[at : at + _PIECE]) for at in range(0, len(values), _PIECE))
     except OverflowError as error:
         raise InvalidArgumentError(
             f"input {quoted(tensor.name)} has values outside {tensor.datatype}"

@@ -33,6 +33,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except UnicodeEncodeError as error:
+            raise click.UsageError(f"{printable(error.object)} is not UTF-8 text") from error
         except EdgedError as error:
             raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
 

@@ -27,6 +27,9 @@ def models(name: str | None, server: str | None, timeout: float | None, as_json:
         ("Model", "Version", "State", "Tasks", "Engine"),
         ((s.name, s.version, _state(s), ", ".join(s.tasks), s.reason or _in_use(s)) for s in statuses),
     )
+    for status in statuses:
+        if status.refused_update:
+            click.echo(printable(f"{status.name}: its newer files were refused: {status.refused_update}"))
     if name and statuses[0].signatures:
         _print_details(statuses[0])
 

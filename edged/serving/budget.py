@@ -45,5 +45,5 @@ class Budget:
 
     @property
     def for_pictures(self) -> int:
-        """What a model's further runners must leave for decoding; a 50 MP PNG takes 200 MiB."""
+        """What a model's further runners must leave for decoding."""
         return min(self.memory // 5, 512 * _MIB)

@@ -16,7 +16,7 @@ from edged.logs import log, repeated
 from edged.serving.messages import HEADER, Busy, frame
 
 # Lanes are the parallelism; BLAS threads would only cost memory and fight them for cores.
-_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONNODEBUGRANGES": "1"}
 _SIGNALS: dict[int, str] = {
     signal.SIGILL: "an illegal instruction (SIGILL): it was built for a newer CPU than this one",
     signal.SIGKILL: "SIGKILL, which is often the kernel running out of memory",

@@ -59,6 +59,9 @@ class Installer:
                 raise ModelError(f"it has no labels, and the version before had. {_ON_PURPOSE}")
             if before and before.does_its_task and cause:
                 raise ModelError(f"unlike the version before, it cannot {task}: {cause}. {_ON_PURPOSE}")
+            for asked in ("classify", "detect"):  # a classifier is no stand-in for a detector, either
+                if old and not old.default.refusals[asked] and (lost := model.default.refusals[asked]):
+                    raise ModelError(f"unlike the version before, it cannot {asked}: {lost}. {_ON_PURPOSE}")
             if old:
                 await self._warm_beside(model, old)
         except BaseException:

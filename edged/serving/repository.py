@@ -24,7 +24,8 @@ class Repository:
         """The name of a known model, whatever its state. None given means the only one."""
         if name in self.models or name in self.pending or name in self.failures:
             return name
-        usable = [*self.models, *self.pending]
+        # A file that is only on trial must not take the unnamed requests' model away.
+        usable = [*self.models] if self.has_started and self.models else [*self.models, *self.pending]
         if not name and len(usable) == 1:
             return usable[0]
         asked = f"there is no model {quoted(name)}" if name else "no model was named"

@@ -23,7 +23,8 @@ from edged.settings.daemon import Settings
 from edged.text import quoted
 
 # Jobs that do not stack still share a trip to the worker, while together they take less than this.
-_SLICE_SECONDS = 0.002
+# Fewer trips and warmer caches gain a tenth on MobileNets; an urgent job may wait this long for a lane.
+_SLICE_SECONDS = 0.02
 # A batch counts as hung after `hang_seconds`, plus these.
 _HANG_FACTOR, _HANG_SECONDS_PER_BYTE = 10, 2e-6
 # A request gets all cores only after so many in a row found the daemon idle, or two callers take turns.

@@ -55,7 +55,7 @@ def _by_index(lines: list[str]) -> dict[int, str] | None:
         }
         is_index = len(labels) == len(lines) > 0 and min(labels) <= 1 and max(labels) < 2 * len(labels)
         names = [name for name in labels.values() if name != _UNUSED]
-        is_unit = 2 * len(set(names)) <= len(names)  # "1 star", "2 stars", "3 stars", "4 stars"
+        is_unit = 2 * len({name.removesuffix("s") for name in names}) <= len(names)  # "1 star", "2 stars"
         if is_index and not is_unit:
             return labels
     return None

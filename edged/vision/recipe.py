@@ -18,6 +18,7 @@ SCALINGS = {
 BYTE_LOW = {"uint8": 0, "int8": -128}
 _PIXEL_RANGES = ((-1, 1), (0, 1), (0, 255))
 _SMALLEST_SIDE = 8
+_CLIPPED_STEPS = 48
 _USUAL_CROP = 0.875
 
 
@@ -100,13 +101,21 @@ def _mapping(
     step = port.scale or 1.0
     gain = tuple(1 / (s * step) for s in std)
     offset = tuple(port.zero_point - m * g for m, g in zip(mean, gain, strict=True))
-    if port.dtype in BYTE_LOW and not 1 / 3 < max(gain) < 1.9:
+    if port.dtype in BYTE_LOW and not _fits_a_byte(gain, offset, BYTE_LOW[port.dtype]):
         low, high = _range(port)
         raise ModelError(
             f"its input holds {low:.3g} to {high:.3g}, but normalize gives {-mean[0] / std[0]:.3g} to "
             f"{(255 - mean[0]) / std[0]:.3g}; correct that line in {toml}"
         )
     return gain, offset
+
+
+def _fits_a_byte(gain: tuple[float, ...], offset: tuple[float, ...], low: int) -> bool:
+    """Calibration may clip a little at either end; more than that is another scaling than the model's."""
+    darkest, brightest = min(offset), max(255 * g + o for g, o in zip(gain, offset, strict=True))
+    shifts = (darkest - low, brightest - low - 255)
+    is_shifted = min(shifts) > _CLIPPED_STEPS or max(shifts) < -_CLIPPED_STEPS
+    return 1 / 3 < max(gain) < 1.9 and not is_shifted
 
 
 def _range(port: Port) -> tuple[float, float]:

@@ -13,11 +13,12 @@ from edged.protos import v1
 from edged.serving.budget import Budget
 from edged.settings.daemon import Settings
 from edged.settings.values import Size
-from tests.daemon import wait_for
-from tests.models import COLOURS, colour_graph, picture, save
+from tests.daemon import Daemon, edged, wait_for
+from tests.models import COLOURS, colour_graph, colour_model, picture, save
 from tests.plugins.faulty import journal, marked
 from tests.serving.rig import UNSTACKED, Rig, scaler
 from tests.support import program
+from tests.vision.detectors import grid_detector
 
 WIDE = 256  # enough weights for half of them to be missing from a file that still runs
 QUICK = {"EDGED_WATCH_SECONDS": 0.02}
@@ -277,3 +278,24 @@ def test_models_are_served_and_swapped_on_a_disk_that_takes_nothing(tmp_path, mo
         wait_for(lambda: 3 in factors)
         assert not list(Path(f"/proc/{rig.process.pid}/root{cache}").glob("copies/*/*.tflite"))
     assert factors == {2, 3} and "error" not in rig.log
+
+
+def test_a_detector_does_not_replace_a_classifier_and_the_listing_says_so(tmp_path):
+    model = colour_model(tmp_path / "folder/m.tflite")
+    with Daemon(model.parent, "--engine", "tflite", home=tmp_path, EDGED_WATCH_SECONDS=0.05) as daemon:
+        save(tmp_path / "detector.tflite", grid_detector()).replace(model)
+        wait_for_refusal(daemon, "m", "it cannot classify")
+        assert daemon.client.classify(picture("red"))[0].label == "red"
+        assert (
+            "its newer files were refused" in edged("models", "--server", daemon.grpc, home=tmp_path).stdout
+        )
+
+
+def test_a_file_on_trial_does_not_take_away_the_unnamed_model(tmp_path):
+    (healed := tmp_path / "healed").touch()
+    doubler(folder := tmp_path / "folder", "first")
+    with Rig(folder, home=tmp_path, options="on_load = 'hang'", EDGED_WATCH_SECONDS=0.05) as rig:
+        healed.unlink()
+        doubler(folder, "second", width=5)
+        wait_for(lambda: "second" in statuses(rig))
+        assert rig.send().is_doubled()

@@ -42,6 +42,7 @@ def test_every_form_gives_the_same_labels(names, form, newline, blanks, encoding
         ("10 euro\n20 euro", ("10 euro", "20 euro")),
         ("1 euro\n2 euro", ("1 euro", "2 euro")),
         ("1 star\n2 stars\n3 stars\n4 stars", ("1 star", "2 stars", "3 stars", "4 stars")),
+        ("0 fingers\n1 finger\n2 fingers", ("0 fingers", "1 finger", "2 fingers")),
         ("0 cat\n999999999 dog", ("0 cat", "999999999 dog")),
     ],
 )

@@ -108,6 +108,7 @@ def test_layouts(shape, pixels, dtype):
         (port(SQUARE), {}, 'Add the line that matches its training to m.toml: normalize = "signed"'),
         (port(SQUARE, "int8", scale=0.018658, zero_point=-14), {}, "nothing in the model says"),
         (port(SQUARE, "int8"), {}, "nothing in the model says"),
+        (port(SQUARE, "int8", scale=1.0), {"normalize": "raw"}, "holds -128 to 127, but normalize gives"),
         (
             port(SQUARE, "uint8", scale=1 / 255),
             {"normalize": "imagenet"},
