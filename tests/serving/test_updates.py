@@ -16,7 +16,7 @@ from edged.settings.values import Size
 from tests.daemon import Daemon, edged, wait_for
 from tests.models import COLOURS, colour_graph, colour_model, picture, save
 from tests.plugins.faulty import journal, marked
-from tests.serving.rig import UNSTACKED, Rig, scaler
+from tests.serving.rig import UNSTACKED, Rig, doubler, scaler
 from tests.support import program
 from tests.vision.detectors import grid_detector
 
