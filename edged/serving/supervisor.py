@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from edged.board.process import release_memory
 from edged.errors import CrashError, EdgedError, EngineError
 from edged.logs import log, repeated
 from edged.serving import spot_check
@@ -166,6 +167,7 @@ class Worker:
                     self._settings.trial_seconds if self.tasks_running else 5 * self._settings.hang_seconds
                 )
                 await child.control.call(self.limits, patience)
+                release_memory()  # as the worker just did
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_PING_SECONDS):
                         await self._wake.wait()
