@@ -227,9 +227,15 @@ def test_garbage_messages_are_invalid_arguments(served, channel, messages):
             continue
         path = f"/{service.full_name}/{method.name}"
         call = channel.unary_unary(path).future(b"\xff" * 9)
+        if method.name.startswith("RepositoryModel"):  # without the admin token, refused before it is read
+            assert call.code() == grpc.StatusCode.PERMISSION_DENIED
+            continue
         assert call.code() == grpc.StatusCode.INVALID_ARGUMENT
         assert method.input_type.full_name in call.details()
-        assert "no message arrived" in channel.stream_unary(path).future(iter(())).details()
+        if "Stream" in method.name:
+            assert list(channel.stream_stream(path)(iter(()))) == []
+        else:
+            assert "no message arrived" in channel.stream_unary(path).future(iter(())).details()
     assert "Traceback" not in served.log
 
 
