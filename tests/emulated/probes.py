@@ -23,6 +23,8 @@ from edged.protos import v1
 from tests.support import ROOT
 
 _PATIENCE = 1500  # seconds
+# The optional libraries, which the roots lack, and the only modules that may need them.
+_EXTRAS = {"pyopencl": "edged.engines.opencl.", "tensorflow": "edged.convert."}
 
 
 def cpu():
@@ -47,7 +49,8 @@ def import_failures():
             if not module.name.endswith("__main__"):
                 importlib.import_module(module.name)
         except Exception as error:
-            failures[module.name] = repr(error)
+            if not module.name.startswith(_EXTRAS.get(getattr(error, "name", None), ())):
+                failures[module.name] = repr(error)
     return failures
 
 
