@@ -74,6 +74,9 @@ def _running(server: GrpcServer, model: Path, request: bytes) -> Iterator[_Runni
             running = _Running(server, process, channel)
             try:
                 running.await_answer(request)
+                give_up = time.monotonic() + _PATIENCE
+                while not processes.is_idle(process) and time.monotonic() < give_up:
+                    pass  # the other engines' trials follow a first start's first answer
                 yield running
             except (BenchmarkError, grpc.RpcError) as error:
                 raise BenchmarkError(f"{server.name}: {error}\nIts output:\n{log.read_text()}") from error
