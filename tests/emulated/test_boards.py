@@ -37,8 +37,9 @@ def test_mobilenets_classify(zybo, picture, debian):
 def test_the_stock_wheels_crash_is_a_line_in_the_status(zybo, picture):
     served = models(*CRASH_THE_STOCK_WHEEL, "cifar_resnet_int8")
     visit = call(zybo(12), partial(probes.visit, picture, *served, "--engine", "tflite"))
-    for name in CRASH_THE_STOCK_WHEEL:
-        assert "illegal instruction" in visit.reasons[name]
+    assert "illegal instruction" in visit.reasons["mobilenet_v2_float"]
+    # This one crashes only as it is; re-encoded as int8, it passes its trial.
+    assert "goldfish" in visit.classes["mobilenet_v1_uint8"][0].label
     assert len(visit.classes["cifar_resnet_int8"]) == 5  # its kernels need no VFPv4, so it is still served
     assert visit.exit_status == 0
 
