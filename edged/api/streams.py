@@ -64,7 +64,7 @@ class _Stream:
         )
         self._next: tuple[int, Opened, int] | None = None  # read and not yet begun: number, frame and bytes
         self._begun: deque[tuple[asyncio.Task[bytes], int]] = deque()  # and not yet sent, with their bytes
-        self._answered = -1  # the number of the last frame begun
+        self._last_begun = -1  # by its number
         self._has_changed, self._has_room = asyncio.Event(), asyncio.Event()
 
     async def serve(self) -> None:
@@ -115,11 +115,11 @@ class _Stream:
     def _begin(self) -> None:
         if self._next and self._may_begin(*self._next[1:]):
             (number, frame, size), self._next = self._next, None
-            reply = partial(frame.reply, number, number - self._answered - 1)
+            reply = partial(frame.reply, number, number - self._last_begun - 1)
             task = asyncio.create_task(self._answer([frame.request], reply))
             task.add_done_callback(self._wake)
             self._begun.append((task, size))
-            self._answered = number
+            self._last_begun = number
             self._has_room.set()
 
     def _may_begin(self, frame: Opened, size: int) -> bool:
