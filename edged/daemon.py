@@ -20,9 +20,9 @@ from edged.engines.registry import check_names
 from edged.errors import ModelError, SettingsError
 from edged.logs import log
 from edged.serving.budget import Budget
-from edged.serving.loader import Loader
-from edged.serving.pool import Pool
-from edged.serving.repository import Repository
+from edged.serving.models.loader import Loader
+from edged.serving.models.repository import Repository
+from edged.serving.pool.pool import Pool
 from edged.settings.daemon import Settings
 from edged.settings.values import Address
 from edged.text import listed

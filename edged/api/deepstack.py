@@ -13,7 +13,7 @@ from edged.api.http_v1 import COMMON, picture_handler, plain, request_fields, ta
 from edged.errors import InvalidArgumentError
 from edged.protos import v1
 from edged.serving.core import Call, Core
-from edged.serving.model import Endpoint
+from edged.serving.models.model import Endpoint
 
 _MAX_PREDICTIONS = 20  # Frigate fails on more
 _MIN_CONFIDENCE = 0.4  # Frigate reads none below it

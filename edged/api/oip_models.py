@@ -6,7 +6,7 @@ from edged.api import oip_tensors
 from edged.graph.facts import Port
 from edged.protos import oip
 from edged.serving.core import Call, Core
-from edged.serving.model import Endpoint
+from edged.serving.models.model import Endpoint
 
 _INFERRING = ("Classify", "Detect", "Predict", "Infer")
 _STAGES = {

@@ -12,7 +12,7 @@ from edged.api.streams import Opened, Streamed
 from edged.errors import EdgedError, InvalidArgumentError
 from edged.protos import oip
 from edged.serving.core import Call, Core
-from edged.serving.model import Endpoint
+from edged.serving.models.model import Endpoint
 from edged.serving.tasks import check_image_count, check_tensor_count, find_port
 from edged.tensors import STRING, Tensor, join_strings, split_strings
 from edged.text import printable, quoted

@@ -3,10 +3,10 @@
 from edged.graph.facts import Port
 from edged.protos import v1
 from edged.serving.core import Core
-from edged.serving.examiner import Verdict
-from edged.serving.lanes import lanes_of
-from edged.serving.model import Endpoint
-from edged.serving.supervisor import Slot
+from edged.serving.models.model import Endpoint
+from edged.serving.pool.supervisor import Slot
+from edged.serving.scheduling.lanes import lanes_of
+from edged.serving.trials.examiner import Verdict
 
 
 def model_status(core: Core, name: str) -> v1.ModelStatus:

@@ -12,10 +12,10 @@ from edged.cli.common import complain, print_json, pull_if_needed
 from edged.cli.trying import examiner_for, print_figures
 from edged.engines.registry import check_names
 from edged.errors import ModelError
-from edged.serving.probes import Tuned
-from edged.serving.reading import read_files
-from edged.serving.sources import one_model
-from edged.serving.sweep import FAIL, Cell, Order, Sweep
+from edged.serving.models.reading import read_files
+from edged.serving.models.sources import one_model
+from edged.serving.trials.probes import Tuned
+from edged.serving.trials.sweep import FAIL, Cell, Order, Sweep
 from edged.settings.lenient import mistake
 from edged.text import printable
 

@@ -21,7 +21,7 @@ from edged.errors import SettingsError
 from edged.text import printable
 
 if TYPE_CHECKING:
-    from edged.serving.examiner import Examiner
+    from edged.serving.trials.examiner import Examiner
 
 _COLOURS = {"ok": "green", "absent": "cyan", "warning": "yellow", "problem": "red"}
 _STATUS_WIDTH, _SUBJECT_WIDTH = 9, 16

@@ -14,7 +14,7 @@ from edged.errors import InvalidArgumentError
 from edged.text import mebibytes
 
 if TYPE_CHECKING:
-    from edged.serving.examiner import Examiner
+    from edged.serving.trials.examiner import Examiner
 
 LARGEST_REQUEST = 256 << 20
 
@@ -35,7 +35,7 @@ def examiner_for(engines: tuple[str, ...], config: Path | None) -> Examiner:
     from edged.board.resources import cores
     from edged.engines.registry import check_names
     from edged.logs import log
-    from edged.serving.examiner import Examiner
+    from edged.serving.trials.examiner import Examiner
     from edged.settings.lenient import usable_settings
 
     check_names(engines)

@@ -7,9 +7,9 @@ from edged.doctor.findings import Finding, from_error
 from edged.engines.contract import CPU, Device
 from edged.engines.registry import LAST_RESORT, engine_names
 from edged.errors import CrashError, EdgedError
-from edged.serving.examiner import Examiner
 from edged.serving.messages import Placement
-from edged.serving.probes import SelfTest
+from edged.serving.trials.examiner import Examiner
+from edged.serving.trials.probes import SelfTest
 
 _OPTIONAL = ("tflite", "cpu", "opencl")  # each needs a library that a machine may well lack
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from edged.doctor.findings import Finding
 from edged.errors import EdgedError
-from edged.serving.examiner import Examiner
-from edged.serving.probes import Inspect
+from edged.serving.trials.examiner import Examiner
+from edged.serving.trials.probes import Inspect
 
 _SECONDS = 60
 _IN_DEBIAN = {"grpcio": "grpcio", "protobuf": "protobuf", "numpy": "numpy", "pillow": "pil"}

@@ -9,12 +9,12 @@ from edged.engines.registry import LAST_RESORT
 from edged.errors import EdgedError, SettingsError
 from edged.graph.facts import Entry, Port
 from edged.serving.budget import Budget
-from edged.serving.examiner import Examiner, Verdict
-from edged.serving.model import Endpoint, ServedModel
-from edged.serving.plan import least_memory
-from edged.serving.preparation import prepare
-from edged.serving.reading import Reading, read_files
-from edged.serving.sources import one_model
+from edged.serving.models.model import Endpoint, ServedModel
+from edged.serving.models.preparation import prepare
+from edged.serving.models.reading import Reading, read_files
+from edged.serving.models.sources import one_model
+from edged.serving.pool.plan import least_memory
+from edged.serving.trials.examiner import Examiner, Verdict
 from edged.text import listed, mebibytes
 from edged.vision.recipe import Recipe
 

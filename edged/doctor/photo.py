@@ -7,10 +7,10 @@ from typing import Any
 from edged.board.resources import machine_memory
 from edged.doctor.findings import Finding
 from edged.errors import EdgedError
-from edged.serving.examiner import Examiner, Throwaway
 from edged.serving.messages import Batch, Done, Limits, Load, Source, Task, Unload
-from edged.serving.model import Endpoint
-from edged.serving.reading import Reading
+from edged.serving.models.model import Endpoint
+from edged.serving.models.reading import Reading
+from edged.serving.trials.examiner import Examiner, Throwaway
 from edged.vision.recipe import SCALINGS
 
 

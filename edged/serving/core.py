@@ -12,15 +12,15 @@ from edged.frames import Picture
 from edged.logs import repeated
 from edged.serving.board_metrics import BoardCollector
 from edged.serving.budget import Budget
-from edged.serving.lanes import lanes_of
-from edged.serving.loader import Loader
 from edged.serving.messages import Task
 from edged.serving.metrics import Metrics, StateCollector
-from edged.serving.model import Endpoint, ServedModel
-from edged.serving.pool import Pool
-from edged.serving.preparation import why_not
-from edged.serving.queue import DEFAULT_PRIORITY, LOWEST_PRIORITY, Urgency
-from edged.serving.scheduler import Scheduler
+from edged.serving.models.loader import Loader
+from edged.serving.models.model import Endpoint, ServedModel
+from edged.serving.models.preparation import why_not
+from edged.serving.pool.pool import Pool
+from edged.serving.scheduling.lanes import lanes_of
+from edged.serving.scheduling.queue import DEFAULT_PRIORITY, LOWEST_PRIORITY, Urgency
+from edged.serving.scheduling.scheduler import Scheduler
 from edged.serving.tasks import answer_bytes, join_rows, picture_tasks, tensor_tasks
 from edged.settings.daemon import Settings
 from edged.tensors import Tensor

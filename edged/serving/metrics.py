@@ -9,11 +9,11 @@ from prometheus_client.registry import Collector
 from prometheus_client.samples import Sample
 
 from edged.serving.messages import Done
-from edged.serving.model import Endpoint
-from edged.serving.pool import Pool
-from edged.serving.queue import Queue
-from edged.serving.repository import Repository
-from edged.serving.supervisor import Slot
+from edged.serving.models.model import Endpoint
+from edged.serving.models.repository import Repository
+from edged.serving.pool.pool import Pool
+from edged.serving.pool.supervisor import Slot
+from edged.serving.scheduling.queue import Queue
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _STAGES = ("queue", "decode", "infer", "postprocess")

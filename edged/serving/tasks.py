@@ -8,7 +8,7 @@ from edged.errors import InvalidArgumentError, ResourceExhaustedError
 from edged.frames import Frame, Picture
 from edged.graph.facts import Port
 from edged.serving.messages import Row, Task
-from edged.serving.model import Endpoint
+from edged.serving.models.model import Endpoint
 from edged.tensors import ITEM_SIZES, STRING, Tensor, split_strings
 from edged.text import listed, quoted
 from edged.vision.detector import Search

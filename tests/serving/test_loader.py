@@ -7,8 +7,8 @@ import pytest
 
 from edged.errors import ModelError, NotFoundError
 from edged.serving.budget import Budget
-from edged.serving.loader import Loader
-from edged.serving.pool import Pool
+from edged.serving.models.loader import Loader
+from edged.serving.pool.pool import Pool
 from edged.settings.daemon import Settings
 from tests.serving.rig import scaler
 

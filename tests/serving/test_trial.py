@@ -5,9 +5,9 @@ import pytest
 from edged.engines.reference import ReferenceEngine
 from edged.graph.describe import describe
 from edged.serving.messages import INT8, Expect, Placement, Trial
-from edged.serving.reading import Reading
-from edged.serving.snapshot import Snapshot, Texts
-from edged.serving.sources import one_model
+from edged.serving.models.reading import Reading
+from edged.serving.models.snapshot import Snapshot, Texts
+from edged.serving.models.sources import one_model
 from edged.serving.worker.standard import expect
 from edged.serving.worker.trial import trial
 from edged.settings.model import ModelSettings

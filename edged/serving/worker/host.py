@@ -12,7 +12,7 @@ from edged.engines.contract import Engine
 from edged.engines.registry import open_engine
 from edged.errors import EdgedError
 from edged.serving.messages import Batch, Describe, Expect, Limits, Load, Survey, Trial, Unload
-from edged.serving.probes import Probe
+from edged.serving.trials.probes import Probe
 
 if TYPE_CHECKING:
     from edged.serving.worker.lane import Slot

@@ -4,10 +4,10 @@ import asyncio
 import time
 
 from edged.logs import log
-from edged.serving.examiner import IDLE_WORK, Examiner, Verdict
-from edged.serving.model import Endpoint, ServedModel
-from edged.serving.pool import Pool
-from edged.serving.repository import Repository
+from edged.serving.models.model import Endpoint, ServedModel
+from edged.serving.models.repository import Repository
+from edged.serving.pool.pool import Pool
+from edged.serving.trials.examiner import IDLE_WORK, Examiner, Verdict
 
 _REVIEW_SECONDS = 1.0
 _IDLE_SECONDS, _LONGEST_WAIT_SECONDS = 0.2, 10.0

@@ -8,16 +8,16 @@ from functools import partial
 from edged.engines.contract import Device
 from edged.errors import ModelError
 from edged.logs import log
-from edged.serving.examiner import Examiner
-from edged.serving.improver import Improver
-from edged.serving.model import Endpoint, ServedModel
-from edged.serving.plan import least_memory
-from edged.serving.pool import Pool
-from edged.serving.preparation import prepare
-from edged.serving.reading import Reading
-from edged.serving.repository import Repository
-from edged.serving.snapshot import Kept
-from edged.serving.sources import ModelFiles
+from edged.serving.models.model import Endpoint, ServedModel
+from edged.serving.models.preparation import prepare
+from edged.serving.models.reading import Reading
+from edged.serving.models.repository import Repository
+from edged.serving.models.snapshot import Kept
+from edged.serving.models.sources import ModelFiles
+from edged.serving.pool.improver import Improver
+from edged.serving.pool.plan import least_memory
+from edged.serving.pool.pool import Pool
+from edged.serving.trials.examiner import Examiner
 from edged.text import mebibytes
 
 # How many times its file's size a model takes while it loads, and while it is rewritten.

@@ -8,17 +8,17 @@ from functools import partial
 
 from edged.engines.contract import CPU
 from edged.errors import CrashError, EdgedError, EngineError, ResourceExhaustedError, UnavailableError
-from edged.serving import spot_check
-from edged.serving.admission import check_deadline, check_room
 from edged.serving.budget import Budget
-from edged.serving.lanes import Errand, share_of, worthwhile
 from edged.serving.messages import Done, Row, Task
 from edged.serving.metrics import Metrics
-from edged.serving.model import Endpoint
-from edged.serving.pool import Pool
-from edged.serving.queue import Job, Queue, Request, Urgency
-from edged.serving.retries import after_crash, retry, second_opinion
-from edged.serving.supervisor import Slot, Worker
+from edged.serving.models.model import Endpoint
+from edged.serving.pool.pool import Pool
+from edged.serving.pool.supervisor import Slot, Worker
+from edged.serving.scheduling.admission import check_deadline, check_room
+from edged.serving.scheduling.lanes import Errand, share_of, worthwhile
+from edged.serving.scheduling.queue import Job, Queue, Request, Urgency
+from edged.serving.scheduling.retries import after_crash, retry, second_opinion
+from edged.serving.trials import spot_check
 from edged.settings.daemon import Settings
 from edged.text import quoted
 

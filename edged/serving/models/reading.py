@@ -8,10 +8,10 @@ from pathlib import Path
 from edged.engines.registry import check_names
 from edged.errors import ModelError, SettingsError
 from edged.graph.facts import Entry, Facts, Port
-from edged.serving.examiner import Examiner
 from edged.serving.messages import Source
-from edged.serving.snapshot import Kept, Snapshot, Texts, kept_snapshot, take_snapshot
-from edged.serving.sources import MAX_TOML, ModelFiles, read_beside
+from edged.serving.models.snapshot import Kept, Snapshot, Texts, kept_snapshot, take_snapshot
+from edged.serving.models.sources import MAX_TOML, ModelFiles, read_beside
+from edged.serving.trials.examiner import Examiner
 from edged.settings.model import ModelSettings
 from edged.settings.plain import build, decode, parse_toml
 from edged.vision.labels import Labels, parse_labels

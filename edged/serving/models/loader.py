@@ -6,14 +6,14 @@ from contextlib import suppress
 
 from edged.errors import EdgedError, ModelError, NotFoundError
 from edged.logs import log
-from edged.serving.changes import Stamp, is_being_written, stamp
-from edged.serving.examiner import Examiner
-from edged.serving.installer import Installer
-from edged.serving.pool import Pool
-from edged.serving.reading import read_files, read_kept
-from edged.serving.repository import Repository
-from edged.serving.snapshot import Kept, clear_shelf, last_good, sweep_copies, tidy_shelf
-from edged.serving.sources import ModelFiles, Versions, discover
+from edged.serving.models.changes import Stamp, is_being_written, stamp
+from edged.serving.models.installer import Installer
+from edged.serving.models.reading import read_files, read_kept
+from edged.serving.models.repository import Repository
+from edged.serving.models.snapshot import Kept, clear_shelf, last_good, sweep_copies, tidy_shelf
+from edged.serving.models.sources import ModelFiles, Versions, discover
+from edged.serving.pool.pool import Pool
+from edged.serving.trials.examiner import Examiner
 from edged.settings.daemon import Settings
 from edged.text import listed, quoted
 

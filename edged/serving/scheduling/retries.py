@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from edged.errors import CrashError, EdgedError
 from edged.logs import repeated
 from edged.serving.child import Channel
-from edged.serving.pool import Pool
-from edged.serving.queue import Job, Queue
-from edged.serving.supervisor import Slot
+from edged.serving.pool.pool import Pool
+from edged.serving.pool.supervisor import Slot
+from edged.serving.scheduling.queue import Job, Queue
 from edged.text import quoted
 
 _CONVICTIONS = 2

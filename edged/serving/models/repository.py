@@ -1,8 +1,8 @@
 """The models by name: those that are served, those on their way, and those that failed, with why."""
 
 from edged.errors import ModelError, NotFoundError, UnavailableError
-from edged.serving.model import ServedModel
-from edged.serving.pool import Pool
+from edged.serving.models.model import ServedModel
+from edged.serving.pool.pool import Pool
 from edged.text import listed, quoted
 
 

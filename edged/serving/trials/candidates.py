@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from edged.engines.contract import CPU, Device
 from edged.engines.registry import LAST_RESORT, engine_names
 from edged.errors import ModelError
-from edged.serving.cache import recall, remember
-from edged.serving.examiner import Examiner, Verdict
 from edged.serving.messages import INT8, Placement, Source, Standard, Trial
-from edged.serving.reading import Reading
+from edged.serving.models.reading import Reading
+from edged.serving.trials.cache import recall, remember
+from edged.serving.trials.examiner import Examiner, Verdict
 from edged.text import listed
 
 MakeRoom = Callable[[Device], AbstractAsyncContextManager[None]]  # frees what a trial needs, or refuses it

@@ -7,11 +7,11 @@ from contextlib import asynccontextmanager
 from edged.engines.contract import CPU, Device
 from edged.logs import log, repeated
 from edged.serving.budget import Budget
-from edged.serving.examiner import Verdict
 from edged.serving.messages import Limits
-from edged.serving.model import Endpoint
-from edged.serving.plan import Seat, plan
-from edged.serving.supervisor import Slot, Worker
+from edged.serving.models.model import Endpoint
+from edged.serving.pool.plan import Seat, plan
+from edged.serving.pool.supervisor import Slot, Worker
+from edged.serving.trials.examiner import Verdict
 from edged.settings.daemon import Settings
 
 _MOST_DECODERS = 3  # threads; more of them only queue for the GIL

@@ -9,10 +9,10 @@ from edged.board.sensors import available_memory
 from edged.engines.contract import CPU, LayerTime
 from edged.engines.registry import LAST_RESORT, engine_names
 from edged.errors import CrashError, EdgedError, EngineUnavailableError, ModelError, ResourceExhaustedError
-from edged.serving.examiner import Examiner, Throwaway
 from edged.serving.messages import INT8, Outcome, Placement, Trial
-from edged.serving.probes import Profile, Progress, Rehearse, Tune, Tuned
-from edged.serving.reading import Reading
+from edged.serving.models.reading import Reading
+from edged.serving.trials.examiner import Examiner, Throwaway
+from edged.serving.trials.probes import Profile, Progress, Rehearse, Tune, Tuned
 from edged.tensors import ITEM_SIZES
 from edged.text import mebibytes
 

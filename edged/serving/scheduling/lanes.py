@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from edged.errors import EdgedError
 from edged.serving.messages import Batch, Done, Task
-from edged.serving.queue import Job, Queue
-from edged.serving.supervisor import Slot
+from edged.serving.pool.supervisor import Slot
+from edged.serving.scheduling.queue import Job, Queue
 
 
 class Errand:

@@ -6,11 +6,11 @@ from functools import cached_property
 
 from edged.errors import InvalidArgumentError, ModelError
 from edged.graph.facts import Entry, Port
-from edged.serving.examiner import Verdict
 from edged.serving.messages import Source
-from edged.serving.snapshot import Snapshot
-from edged.serving.sources import ModelFiles
-from edged.serving.standings import Standings
+from edged.serving.models.snapshot import Snapshot
+from edged.serving.models.sources import ModelFiles
+from edged.serving.trials.examiner import Verdict
+from edged.serving.trials.standings import Standings
 from edged.settings.model import ModelSettings
 from edged.tensors import STRING
 from edged.text import listed, quoted

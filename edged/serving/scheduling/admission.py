@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterable, Sequence
 
 from edged.errors import ResourceExhaustedError, UnavailableError
-from edged.serving.lanes import lanes_of
-from edged.serving.pool import Pool
-from edged.serving.queue import Job, Line, Queue, Urgency
-from edged.serving.supervisor import Slot, Worker
+from edged.serving.pool.pool import Pool
+from edged.serving.pool.supervisor import Slot, Worker
+from edged.serving.scheduling.lanes import lanes_of
+from edged.serving.scheduling.queue import Job, Line, Queue, Urgency
 from edged.text import mebibytes, quoted
 
 # A queue shorter than the deadline allows costs no throughput, and absorbs the error of the prediction.

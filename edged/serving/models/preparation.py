@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from edged.errors import ModelError
-from edged.serving.candidates import Candidates, MakeRoom
-from edged.serving.examiner import Examiner, Verdict
 from edged.serving.messages import Source
-from edged.serving.model import Endpoint, ServedModel
-from edged.serving.reading import Reading
+from edged.serving.models.model import Endpoint, ServedModel
+from edged.serving.models.reading import Reading
+from edged.serving.trials.candidates import Candidates, MakeRoom
+from edged.serving.trials.examiner import Examiner, Verdict
 from edged.vision.classes import find_classifier
 
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from edged.serving.examiner import Verdict
+from edged.serving.trials.examiner import Verdict
 
 _STRIKES, _STRIKE_SECONDS = 4, 300.0  # so many failures in so long, and it is benched
 _FIRST_BENCH_SECONDS, _LONGEST_BENCH_SECONDS = 10.0, 3600.0

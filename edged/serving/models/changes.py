@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from edged.serving.sources import Versions
+from edged.serving.models.sources import Versions
 
 Stamp = tuple[object, ...]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from edged.engines.contract import CPU
 from edged.serving.budget import Budget
-from edged.serving.examiner import Verdict
 from edged.serving.messages import Placement, Stack
-from edged.serving.model import Endpoint
+from edged.serving.models.model import Endpoint
+from edged.serving.trials.examiner import Verdict
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,6 @@ from edged.engines.contract import CPU, Device
 from edged.engines.registry import LAST_RESORT
 from edged.errors import CrashError, EdgedError, ModelError
 from edged.graph.facts import Facts
-from edged.serving import spot_check
-from edged.serving.cache import recall, remember
 from edged.serving.child import Child
 from edged.serving.messages import (
     Batch,
@@ -30,7 +28,9 @@ from edged.serving.messages import (
     Trial,
     Unload,
 )
-from edged.serving.snapshot import Snapshot
+from edged.serving.models.snapshot import Snapshot
+from edged.serving.trials import spot_check
+from edged.serving.trials.cache import recall, remember
 from edged.settings.daemon import Settings
 
 # Set in a task whose processes should get only the CPU time that serving leaves.

@@ -1,0 +1,1 @@
+"""From files to served models, and from one version to the next."""
