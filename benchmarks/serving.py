@@ -22,7 +22,7 @@ FLOOR_SECONDS = 0.5
 @click.option(
     "--model",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    default=SHARED / "models" / "mobilenet_v2_int8.tflite",
+    default=SHARED / "models" / "mobilenet_v2_uint8.tflite",
     help="A classifier, with `labels` and `normalize` in a TOML file beside it unless it takes raw pixels.",
 )
 @click.option(
