@@ -2,18 +2,18 @@
 
 import asyncio
 import os
-import pickle
 import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 from edged.errors import CrashError, EdgedError
 from edged.logs import log, repeated
-from edged.serving.messages import HEADER, Busy, frame
+from edged.serving import wire
+from edged.serving.messages import Busy
 
 # Lanes are the parallelism; BLAS threads would only cost memory and fight them for cores.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONNODEBUGRANGES": "1"}
@@ -23,87 +23,114 @@ _SIGNALS: dict[int, str] = {
 }
 
 
-class Channel(asyncio.BufferedProtocol):
-    """One socket to one thread of the child, with one call under way at a time."""
+class Channel:
+    """One socket to one thread of the child, with one call under way at a time.
 
-    def __init__(self, child: "Child") -> None:
-        self._child = child
+    It drives the socket itself, as an asyncio transport would copy what cannot be written at once.
+    """
+
+    def __init__(self, child: "Child", end: socket.socket) -> None:
+        self._child, self._socket = child, end
         self._loop = asyncio.get_running_loop()
-        self._buffer = self._small = bytearray(1 << 16)
-        self._filled = 0
-        self._reply: asyncio.Future[Any] | None = None
+        self._unsent: wire.Parts = []
+        self._replies = iter(wire.Receiver(end))
+        self._on_reply: Callable[[Any], None] | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._limit = 0.0
+        self._limit = self._due = 0.0
+        end.setblocking(False)
 
     @property
     def is_open(self) -> bool:
         return not self._child.lost.done()
 
-    def call(self, message: object, seconds: float) -> asyncio.Future[Any]:
-        """The reply. If none comes in time, the child is killed."""
-        self._reply = reply = self._loop.create_future()
+    def listen(self) -> None:
+        if self.is_open:
+            self._loop.add_reader(self._socket.fileno(), self._read)
+
+    def send(self, message: object, seconds: float, on_reply: Callable[[Any], None]) -> None:
+        """`on_reply` later gets the reply or an EdgedError. If none comes in time, the child is killed."""
+        self._on_reply = on_reply
         if not self.is_open:
-            self.fail(CrashError("the process is gone"))
-            return reply
-        self._limit = seconds
-        self._watch(self._loop.time() + seconds)
-        for part in frame(message):
-            self._transport.write(part)
+            self._fail()
+            return
+        self._limit, self._due = seconds, self._loop.time() + seconds
+        # One timer serves many calls: where it goes off early, it is set again.
+        if self._timer is None or self._timer.when() > self._due:
+            self._set_timer()
+        self._unsent = wire.pack(message)
+        self._write()
+        if self._unsent:
+            self._loop.add_writer(self._socket.fileno(), self._write_more)
+
+    def call(self, message: object, seconds: float) -> asyncio.Future[Any]:
+        """`send`, for those who await the reply."""
+        reply = self._loop.create_future()
+
+        def settle(outcome: object) -> None:
+            if not reply.done():
+                reply.set_exception(outcome) if isinstance(outcome, EdgedError) else reply.set_result(outcome)
+
+        self.send(message, seconds, settle)
         return reply
 
-    def fail(self, error: EdgedError) -> None:
-        self._settle(error)
-        self._transport.abort()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._child.kill()
-
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return memoryview(self._buffer)[self._filled :]
-
-    def buffer_updated(self, nbytes: int) -> None:
-        self._filled += nbytes
-        self._child.heard_at = self._loop.time()
-        while self._filled >= HEADER.size:
-            end = HEADER.size + HEADER.unpack_from(self._buffer)[0]
-            received = memoryview(self._buffer)[: self._filled]
-            if end > self._filled:
-                if end > len(self._buffer):
-                    self._buffer = bytearray(end)
-                    self._buffer[: self._filled] = received
-                return
-            message = pickle.loads(received[HEADER.size : end])
-            self._buffer, self._filled = self._small, self._filled - end
-            self._buffer[: self._filled] = bytes(received[end:])
-            if not isinstance(message, Busy):
-                self._settle(message)
-            elif self._timer:
-                self._watch(max(self._timer.when(), self._loop.time() + self._limit + message.seconds))
-
-    def _settle(self, outcome: object) -> None:
+    def close(self) -> None:
+        self._loop.remove_reader(self._socket.fileno())
+        self._loop.remove_writer(self._socket.fileno())
+        self._socket.close()
+        self._unsent, self._replies = [], iter(())
         if self._timer:
             self._timer.cancel()
-        reply, self._reply, self._timer = self._reply, None, None
-        if reply and not reply.done():
-            reply.set_exception(outcome) if isinstance(outcome, EdgedError) else reply.set_result(outcome)
+        self._fail()
 
-    def _watch(self, until: float) -> None:
+    def _fail(self) -> None:
+        on_reply, self._on_reply = self._on_reply, None
+        if on_reply:
+            self._loop.call_soon(on_reply, CrashError("the process is gone"))
+
+    def _write(self) -> None:
+        try:
+            self._unsent = wire.send_some(self._socket, self._unsent)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._child.kill()
+
+    def _write_more(self) -> None:
+        self._write()
+        if self.is_open and not self._unsent:
+            self._loop.remove_writer(self._socket.fileno())
+
+    def _read(self) -> None:
+        self._child.heard_at = now = self._loop.time()
+        while (reply := self._next_reply()) is not wire.WAIT:
+            if isinstance(reply, Busy):
+                self._due = max(self._due, now + self._limit + reply.seconds)
+            elif on_reply := self._on_reply:
+                self._on_reply = None
+                on_reply(reply)
+
+    def _next_reply(self) -> object:
+        try:
+            return next(self._replies)
+        except Exception:  # it has gone, or says what cannot be understood
+            self._child.kill()
+            return wire.WAIT
+
+    def _set_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = self._loop.call_at(until, self._expire)
+        self._timer = self._loop.call_at(self._due, self._check_time)
 
-    def _expire(self) -> None:
-        if self is not self._child.control and self._child.excused():
-            self._watch(self._loop.time() + self._limit)
+    def _check_time(self) -> None:
+        self._timer, now = None, self._loop.time()
+        if self._on_reply is None:
             return
-        self._child.hung_for = self._limit
-        # If all of the process fell silent, this call may merely be the first to run out of time.
-        if self._loop.time() - self._child.heard_at < self._limit / 2:
-            self._child.culprit = self
-        self._child.kill()
+        if now >= self._due and self is not self._child.control and self._child.excused():
+            self._due = now + self._limit
+        if now < self._due:
+            self._set_timer()
+        else:
+            self._child.give_up_on(self, self._limit)
 
 
 class Child:
@@ -121,10 +148,12 @@ class Child:
         self.hung_for = self.heard_at = 0.0
         self.culprit: Channel | None = None  # the one that hung while others still answered
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.control, *self.lanes = self._channels = [Channel(self) for _ in range(lanes + 1)]
-        self._sockets, theirs = zip(*(socket.socketpair() for _ in self._channels), strict=True)
+        ours, theirs = zip(*(socket.socketpair() for _ in range(lanes + 1)), strict=True)
+        for end in (*ours, *theirs):
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)  # a camera frame in one write
+        ours[0].sendall(wire.pack(engine_options)[0])
+        self.control, *self.lanes = self._channels = [Channel(self, end) for end in ours]
         descriptors = [end.fileno() for end in theirs]
-        self._sockets[0].sendall(frame(engine_options)[0])
         self._last_words, self._unfinished = "", b""
         try:
             self._process = subprocess.Popen(
@@ -149,11 +178,9 @@ class Child:
         os.set_blocking(self._output.fileno(), False)
 
     async def connect(self) -> "Child":
-        loop = asyncio.get_running_loop()
-        loop.add_reader(self._output, self._relay)
-        for channel, end in zip(self._channels, self._sockets, strict=True):
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)  # a camera frame in one write
-            await loop.create_unix_connection(lambda channel=channel: channel, sock=end)  # type: ignore[misc]
+        asyncio.get_running_loop().add_reader(self._output, self._relay)
+        for channel in self._channels:
+            channel.listen()
         return self
 
     def kill(self) -> None:
@@ -163,8 +190,15 @@ class Child:
             with suppress(ProcessLookupError):  # its whole group, as an engine may start compilers
                 os.killpg(self._process.pid, signal.SIGKILL)
             for channel in self._channels:
-                if hasattr(channel, "_transport"):
-                    channel.fail(CrashError("the process is gone"))
+                channel.close()
+
+    def give_up_on(self, channel: Channel, seconds: float) -> None:
+        """Its call has taken longer than this limit."""
+        self.hung_for = seconds
+        # If all of the process fell silent, this call may merely be the first to run out of time.
+        if asyncio.get_running_loop().time() - self.heard_at < seconds / 2:
+            self.culprit = channel
+        self.kill()
 
     async def end(self) -> str:
         """Kill it, wait for it, and say what became of it."""

@@ -1,7 +1,5 @@
 """What the front and its child processes say to each other. Each message gets one reply, or an EdgedError."""
 
-import pickle
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,17 +12,6 @@ from edged.vision.classes import Scoring
 from edged.vision.detector import Search
 from edged.vision.geometry import Area, Size
 from edged.vision.recipe import Recipe
-
-# A frame is the sizes of its pickle and of its attachments, then those themselves.
-HEADER = struct.Struct("<II")
-
-
-def frame(message: object) -> list[bytes | memoryview]:
-    attached: list[pickle.PickleBuffer] = []
-    pickled = pickle.dumps(message, 5, buffer_callback=attached.append)
-    views = [buffer.raw() for buffer in attached]
-    sizes = struct.pack(f"<{len(views)}I", *map(len, views))
-    return [HEADER.pack(len(pickled), len(views)) + sizes + pickled, *views]
 
 
 @dataclass(frozen=True)
@@ -163,11 +150,6 @@ class Task:
     top_k: int  # how many classes are wanted
     search: Search | None = None  # which boxes are wanted
     frame: Frame | None = None  # where the payload is a raw frame: all of it but its data
-
-    def __reduce__(self) -> tuple[object, ...]:
-        """Attach the payloads, so that the socket makes the only copy."""
-        attached = tuple(map(pickle.PickleBuffer, self.payloads))
-        return Task, (attached, self.shapes, self.rows, self.outputs, self.top_k, self.search, self.frame)
 
 
 @dataclass(frozen=True)

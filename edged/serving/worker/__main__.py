@@ -1,9 +1,7 @@
 """A child process: one thread for each socket that it was given, answering the front's messages."""
 
 import os
-import pickle
 import socket
-import struct
 import sys
 import threading
 import traceback
@@ -11,26 +9,29 @@ from typing import Any
 
 from edged.board import process
 from edged.errors import EdgedError
-from edged.serving.messages import HEADER, frame
+from edged.serving import wire
 from edged.serving.worker.host import Host
 
 
 class _Connection:
     def __init__(self, descriptor: str) -> None:
         self._socket = socket.socket(fileno=int(descriptor))
-        self._incoming, self._sending = self._socket.makefile("rb"), threading.Lock()
+        self._incoming = iter(wire.Receiver(self._socket))
+        self._sending = threading.Lock()
 
     def send(self, message: object) -> None:
+        parts = wire.pack(message)
         with self._sending:
-            self._socket.sendall(frame(message)[0])
+            while parts:
+                parts = wire.send_some(self._socket, parts)
 
     def receive(self) -> Any:
-        read = self._incoming.read
-        if not (header := read(HEADER.size)):  # the front has gone
+        try:
+            while (message := next(self._incoming)) is wire.WAIT:
+                pass
+        except (EOFError, ConnectionError):  # the front has gone
             os._exit(0)
-        size, count = HEADER.unpack(header)
-        sizes = struct.unpack(f"<{count}I", read(4 * count))
-        return pickle.loads(read(size), buffers=map(read, sizes))
+        return message
 
     def serve(self, host: Host) -> None:
         try:

@@ -1,0 +1,118 @@
+"""How a message crosses the socket between the front and a child: as a pickle, with large data attached.
+
+A frame is a header, the size of each attachment, the pickle, and the attachments. The socket makes the only
+copies of an attachment.
+"""
+
+import io
+import pickle
+import socket
+import struct
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from edged.serving.messages import Batch, Done, Row, Task
+from edged.tensors import Tensor
+
+Parts = list[bytes | memoryview]
+
+WAIT = object()
+
+_HEADER = struct.Struct("<III")  # the kind, the number of attachments, and the bytes of the pickle
+_OTHER, _BATCH, _DONE = range(3)
+_SMALL = 16 << 10  # bytes; up to here, a copy is quicker than a read of its own
+_MOST_PARTS = 1024  # that Linux takes in one call
+
+
+def pack(message: object) -> Parts:
+    """Every request makes a Batch and a Done. Those go as plain tuples, since pickle is slow with classes."""
+    kind, plain = _OTHER, message
+    if isinstance(message, Batch):
+        kind, plain = _BATCH, (message.slot, list(map(_plain_task, message.tasks)))
+    elif isinstance(message, Done):
+        results, *rest = vars(message).values()
+        kind = _DONE
+        plain = [list(map(_plain_row, each)) if isinstance(each, list) else each for each in results], rest
+    attached: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(plain, 5, buffer_callback=attached.append)
+    views = list(map(pickle.PickleBuffer.raw, attached))
+    return [
+        struct.pack(f"<{3 + len(views)}I", kind, len(views), len(pickled), *map(len, views)) + pickled,
+        *views,
+    ]
+
+
+def send_some(sender: socket.socket, parts: Parts) -> Parts:
+    """Sends what the socket takes in one call, and gives the rest."""
+    sent = sender.sendmsg(parts[:_MOST_PARTS])
+    for number, part in enumerate(parts):
+        if sent < len(part):
+            return [memoryview(part)[sent:], *parts[number + 1 :]]
+        sent -= len(part)
+    return []
+
+
+class Receiver:
+    def __init__(self, end: socket.socket) -> None:
+        self._socket, self._unread = end, b""
+
+    def __iter__(self) -> Iterator[Any]:
+        """The messages, with WAIT before each read: ask for more once the socket has some, or let it block.
+
+        Raises EOFError when the other end has gone.
+        """
+        while True:
+            yield (yield from self._message())
+
+    def _message(self) -> Generator[object, None, Any]:
+        while len(self._unread) < _HEADER.size:
+            yield WAIT
+            if not (more := self._socket.recv(_SMALL)):
+                raise EOFError
+            self._unread += more
+        kind, count, size = _HEADER.unpack_from(self._unread)
+        start = _HEADER.size + 4 * count
+        head, attachments = (yield from self._take(start + size)), []
+        for size in struct.unpack_from(f"<{count}I", head, _HEADER.size):
+            attachments.append((yield from self._take(size)))
+        plain = pickle.loads(head[start:], buffers=attachments)
+        if kind == _BATCH:
+            return Batch(plain[0], [Task(*fields) for fields in plain[1]])
+        if kind == _DONE:
+            results, rest = plain
+            return Done(
+                [list(map(_row, each)) if isinstance(each, list) else each for each in results], *rest
+            )
+        return plain
+
+    def _take(self, size: int) -> Generator[object, None, bytes]:
+        start, self._unread = self._unread[:size], self._unread[size:]
+        if len(start) == size:
+            return start
+        whole = io.BytesIO(bytes(size))  # the one way to fill a `bytes` in place
+        filled = whole.write(start)
+        with whole.getbuffer() as view:
+            while filled < size:
+                yield WAIT
+                if not (more := self._socket.recv_into(view[filled:], 0, socket.MSG_WAITALL)):
+                    raise EOFError
+                filled += more
+        return whole.getvalue()
+
+
+def _attached(data: bytes) -> bytes | pickle.PickleBuffer:
+    return data if len(data) < _SMALL else pickle.PickleBuffer(data)
+
+
+def _plain_task(task: Task) -> tuple[object, ...]:
+    payloads, *rest = vars(task).values()
+    return tuple(map(_attached, payloads)), *rest
+
+
+def _plain_row(row: Row) -> tuple[object, ...]:
+    tensors, *rest = vars(row).values()
+    return [(t.name, t.dtype, t.shape, _attached(t.data)) for t in tensors], rest
+
+
+def _row(plain: Any) -> Row:
+    return Row([Tensor(*fields) for fields in plain[0]], *plain[1])

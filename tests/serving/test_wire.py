@@ -1,0 +1,78 @@
+import random
+import select
+import socket
+from itertools import pairwise
+
+import pytest
+
+from edged.errors import InvalidArgumentError
+from edged.frames import Frame
+from edged.serving import wire
+from edged.serving.messages import Batch, Busy, Done, Row, Task
+from edged.tensors import Tensor
+from edged.vision.detector import Search
+
+SIZES = (0, 1, 16_383, 16_384, 16_385, 700_000)
+
+
+def data(size):
+    return random.Random(size).randbytes(size)
+
+
+def messages():
+    search, frame = Search(0.5, 3, frozenset({1})), Frame(b"", "grey", 2, 2)
+    tensors = [Tensor("y", "uint8", (size,), data(size)) for size in SIZES]
+    return [
+        Batch(3, [Task((data(size),), None, 1, (0,), 5, search, frame) for size in SIZES]),
+        Busy(1.0),
+        Done([[Row(tensors, [(1, 0.5)], [(2, 0.25, (0, 1, 2, 3))], (4, 5))], []], [0.1, 0.2], 0.3, 0.4),
+        None,
+        ("a", "tuple"),
+    ]
+
+
+def carried(parts):
+    """What a receiver makes of these, when each arrives by itself."""
+    near, far = socket.socketpair()
+    with near, far:
+        near.setblocking(False)
+        far.setblocking(False)
+        for message in wire.Receiver(far):
+            if message is not wire.WAIT:
+                yield message
+            elif not select.select([far], [], [], 0)[0]:
+                if not parts:
+                    near.shutdown(socket.SHUT_WR)
+                else:
+                    parts[:1] = wire.send_some(near, parts[:1])
+
+
+@pytest.mark.parametrize("piece", [7, 5_000, 1 << 30])
+def test_messages_arrive_whole_however_they_are_cut(piece):
+    stream = b"".join(part for message in messages() for part in wire.pack(message))
+    starts = [*range(0, min(len(stream), 20_000), piece), len(stream)]
+    found = carried([stream[start:end] for start, end in pairwise(starts)])
+    batch, *rest = [next(found) for _ in messages()]
+    assert [batch, *rest] == messages()
+    assert {type(task.payloads[0]) for task in batch.tasks} == {bytes}
+    assert {type(tensor.data) for tensor in rest[1].results[0][0].tensors} == {bytes}
+    with pytest.raises(EOFError):
+        next(found)
+
+
+def test_an_error_stands_in_for_one_task():
+    (error,) = next(carried(wire.pack(Done([InvalidArgumentError("bad")], [0.0], 0.0, 0.0)))).results
+    assert (type(error), str(error)) == (InvalidArgumentError, "bad")
+
+
+def test_a_frame_that_is_cut_short_is_the_end():
+    head, attachment = wire.pack(Batch(0, [Task((data(50_000),), None, 1, (), 1)]))
+    with pytest.raises(EOFError):
+        next(carried([head, attachment[:-1]]))
+
+
+def test_more_parts_than_one_call_takes():
+    near, far = socket.socketpair()
+    with near, far:
+        rest = wire.send_some(near, [b"x"] * 1500)
+        assert len(far.recv(2000)) + sum(map(len, rest)) == 1500
