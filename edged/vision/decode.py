@@ -13,6 +13,7 @@ from edged.vision import png
 from edged.vision.formats import check_depth, open_picture, scratch_bytes
 from edged.vision.geometry import Size, bars, fit
 from edged.vision.recipe import Recipe
+from edged.vision.resize import resize
 
 _ORIENTATION_TAG = 0x0112
 _TURNS = {
@@ -76,7 +77,7 @@ def _shrink_jpeg(image: Image.Image, recipe: Recipe, reserve: Reserve) -> Image.
     copies = 2 if image.mode == "CMYK" else 1
     with reserve(4 * copies * image.width * image.height + scratch_bytes(image, stored[0] * stored[1])):
         _, box = fit(drafted[1][2:] if drafted else stored, recipe, orientation in _SIDEWAYS)
-        small = _resizable(image).resize(size, Image.Resampling.BILINEAR, box)
+        small = resize(_resizable(image), size, box)
         image.close()
     return _upright(small, recipe, stored, orientation)
 
@@ -107,7 +108,7 @@ def _shrink(
             else _resizable(image)
         )
         box = (left / factor, top / factor, right / factor, bottom / factor)
-        small = small.resize(size, Image.Resampling.BILINEAR, box)
+        small = resize(small, size, box)
         image.close()
     return _upright(small, recipe, stored, orientation)
 

@@ -3,6 +3,10 @@
 import numpy as np
 import pytest
 
+from edged.graph.describe import describe
+from edged.graph.reader import read_model
+from edged.serving.messages import INT8, Source
+from edged.serving.worker.loading import program
 from tests.daemon import Daemon, wait_for
 from tests.graph.passes.test_int8 import uint8_network
 from tests.models import save
@@ -110,3 +114,24 @@ def test_a_rewrite_is_a_candidate_unless_the_settings_forbid_it(daemon):
 def test_without_a_reference_the_status_says_unverified(daemon):
     assert daemon.client.model("unknown_to_reference").engines[0].note.startswith("unverified")
     assert "unverified" not in daemon.client.model("as_it_is").engines[0].note
+
+
+def test_a_rewritten_file_is_kept_and_a_damaged_one_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGED_CACHE_DIR", str(tmp_path))
+    save(copy := tmp_path / "digest.tflite", uint8_network(seed=0))
+    (stale := tmp_path / "earlier.int8-0").touch()
+    source = Source(str(copy), describe(copy).entries[0], None)
+    path = program(source, rewrite=INT8).path
+    content, inode = path.read_bytes(), path.stat().st_ino
+    assert any(op.inputs[0].dtype == "int8" for op in read_model(path).graph.ops) and not stale.exists()
+    assert program(source, rewrite=INT8).path.stat().st_ino == inode
+    path.write_bytes(content[:-8] + b"damaged!")
+    assert program(source, rewrite=INT8).path.read_bytes() == content
+
+
+def test_nothing_is_written_beside_a_file_outside_the_cache(tmp_path):
+    save(path := tmp_path / "own.tflite", uint8_network(seed=0))
+    before = set(tmp_path.iterdir())
+    rewritten = program(Source(str(path), describe(path).entries[0], None), rewrite=INT8)
+    assert any(op.inputs[0].dtype == "int8" for op in rewritten.graph.ops)
+    assert rewritten.path is None and set(tmp_path.iterdir()) == before

@@ -28,7 +28,10 @@ def reencode(graph: Graph) -> Graph:
         if _is_uint8(tensor) and tensor not in signed:
             signed[tensor] = _shifted(tensor)
             if tensor.data is None:
-                ops.append(make_op("QUANTIZE", [tensor], [signed[tensor]]))
+                # By way of floats, which is exact, as LiteRT has SIMD kernels only for these two steps.
+                real = Tensor(f"{tensor.name}/real", tensor.shape, "float32", signature=tensor.signature)
+                ops.append(make_op("DEQUANTIZE", [tensor], [real]))
+                ops.append(make_op("QUANTIZE", [real], [signed[tensor]]))
         return signed.get(tensor, tensor)
 
     for op in graph.ops:

@@ -1,16 +1,14 @@
 """What a lane does with a batch: decode, fill the input, run, and read each task's result."""
 
 import time
-from pathlib import Path
 
 from PIL.Image import Image
 
-from edged.board.process import release_memory
 from edged.engines.contract import Engine, Runner, run
 from edged.errors import EdgedError, EngineError, InvalidArgumentError
 from edged.graph.form import Array
 from edged.serving.messages import Done, Load, Row, Task
-from edged.serving.worker.loading import load_runner
+from edged.serving.worker.loading import load_runner, release_files
 from edged.serving.worker.pictures import Decoder, Send
 from edged.serving.worker.samples import sample, stacked
 from edged.tensors import Tensor
@@ -37,8 +35,7 @@ class Slot:
         row = sample(self._load.source)
         for rows, runner in self._runners.items():
             run(runner, stacked([row] * rows))
-        # Engines repack the weights, after which the file's pages would only take up room.
-        release_memory(Path(self._load.source.path))
+        release_files(self._load.source)
         start = time.perf_counter()
         self._infer([row], 1)
         return time.perf_counter() - start

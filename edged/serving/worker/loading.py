@@ -2,24 +2,32 @@
 
 from pathlib import Path
 
+from edged.board.process import release_memory
 from edged.engines.contract import Engine, Program, Runner
 from edged.graph.form import Graph
 from edged.serving.messages import INT8, Placement, Source
+from edged.serving.worker.rewriting import rewritten_file, rewritten_path
 
 # The schema bindings cost time and memory that an engine which takes files never needs, so imports wait.
 
 
 def program(source: Source, rows: int = 1, rewrite: str = "") -> Program:
-    def read() -> Graph:
+    def from_source() -> Graph:
         from edged.graph.describe import signatures
-        from edged.graph.passes.batch import stack
         from edged.graph.reader import read_model
 
         graphs = {each.key: each.graph for each in signatures(read_model(Path(source.path)))}
-        return stack(rewritten(graphs[source.entry.signature], rewrite), rows)
+        return rewritten(graphs[source.entry.signature], rewrite)
 
-    is_the_file = rows == 1 and not rewrite and source.entry.is_main
-    return Program(read, Path(source.path) if is_the_file else None)
+    def read() -> Graph:
+        from edged.graph.passes.batch import stack
+        from edged.graph.reader import read_model
+
+        return stack(read_model(file).graph if file else from_source(), rows)
+
+    own = Path(source.path) if source.entry.is_main else None
+    file = rewritten_file(source, from_source) if rewrite else None
+    return Program(read, None if rows > 1 else file if rewrite else own)
 
 
 def rewritten(graph: Graph, rewrite: str) -> Graph:
@@ -33,3 +41,10 @@ def load_runner(engine: Engine, source: Source, placement: Placement, rows: int 
     if source.entry.resized:
         runner.resize([port.shape for port in source.entry.inputs])
     return runner
+
+
+def release_files(source: Source) -> None:
+    """Engines repack the weights, after which the files' pages would only take up room."""
+    release_memory(Path(source.path))
+    if (path := rewritten_path(source)) and path.exists():
+        release_memory(path)

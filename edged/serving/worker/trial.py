@@ -6,16 +6,15 @@ This runs in a throwaway process, so whatever goes wrong here costs no request.
 import time
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from edged.board.process import release_memory, resident_memory
+from edged.board.process import resident_memory
 from edged.engines.contract import Engine, Runner, run
 from edged.graph.agreement import FLOAT_TOLERANCE, ROUNDED_TOLERANCE, relative_error
 from edged.graph.form import Array
 from edged.serving.messages import Outcome, Placement, Source, Stack, Trial
-from edged.serving.worker.loading import load_runner
+from edged.serving.worker.loading import load_runner, release_files
 from edged.serving.worker.samples import sample, sample_picture, stacked
 from edged.serving.worker.standard import GROSS_ERROR, error_against
 from edged.serving.worker.stopwatch import time_runs
@@ -31,13 +30,13 @@ def trial(engine: Engine, message: Trial) -> Outcome:
     variants = [row.bit_count() % 2 for row in range(rows)]  # no period, for mixed-up rows to hide in
     inputs = stacked([samples[variant] for variant in variants])
 
-    release_memory(Path(source.path))
+    release_files(source)
     before, start = resident_memory(), time.perf_counter()
     runner = load_runner(engine, source, placement, rows)
     loaded = time.perf_counter()
     outputs = run(runner, inputs)
     first_run = time.perf_counter() - loaded
-    release_memory(Path(source.path))
+    release_files(source)
     timing = time_runs(partial(run, runner, inputs), message.seconds, message.runs)
     memory = max(resident_memory() - before, 0)
 
