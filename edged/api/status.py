@@ -70,6 +70,14 @@ def _engine(endpoint: Endpoint, verdict: Verdict, slots: list[Slot]) -> v1.Engin
     elif standing.is_benched:
         status.note = f"benched for now: {standing.reason}"
     else:
-        reason = "waits for memory or its worker" if verdict in endpoint.choices() else "another is faster"
-        status.note = "; ".join(filter(None, (reason, status.note)))
+        status.note = "; ".join(filter(None, (_why_unused(endpoint, verdict, slots), status.note)))
     return status
+
+
+def _why_unused(endpoint: Endpoint, verdict: Verdict, slots: list[Slot]) -> str:
+    if verdict not in endpoint.choices():
+        return "another is faster"
+    wanted = [slot for slot in slots if slot.seat.verdict is verdict and slot in slot.worker.wanted]
+    if not wanted:
+        return "waits for memory, or for a trial to leave its device"
+    return f"does not load: {wanted[0].failure}" if all(slot.is_down for slot in wanted) else "loading"

@@ -10,7 +10,7 @@ from edged.serving.worker.loading import program
 from tests.daemon import Daemon, wait_for
 from tests.graph.passes.test_int8 import uint8_network
 from tests.models import save
-from tests.plugins.faulty import journal
+from tests.plugins.faulty import gate, journal
 from tests.serving.rig import UNSTACKED, Rig, doubler, scaler
 from tests.serving.test_lanes import recurrent_graph
 
@@ -38,6 +38,18 @@ def test_a_restart_begins_with_the_best_engine_and_tries_none(tmp_path):
         rig.wait_for_engines("m", "steady")
         assert list(rig.engines("m")) == ["steady", "faulty"]
         assert not journal(tmp_path)  # which only `faulty` writes to
+
+
+def test_an_engine_that_is_loading_says_so(tmp_path):
+    (healed := tmp_path / "healed").touch()
+    with Rig(doubler(tmp_path, "m"), "--cores", 1, home=tmp_path, options="on_load = 'block'") as rig:
+        worker = rig.worker()
+        healed.unlink()
+        worker.kill()
+        wait_for(lambda: rig.engines("m")["faulty"].note == "loading")
+        gate(tmp_path, 0).touch()
+        rig.wait_for_engines("m", "faulty")
+        assert rig.engines("m")["faulty"].note == ""
 
 
 def test_a_slow_device_takes_work_only_when_that_finishes_it_sooner(tmp_path):
