@@ -1,6 +1,7 @@
 """The engines by name, built in or plugged in. Naming one imports nothing, so the front can do it too."""
 
 import pkgutil
+import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -54,6 +55,9 @@ def open_engine(name: str, options: Mapping[str, object] | None = None) -> Engin
     target = _BUILT_IN.get(name) or _plug_ins().get(name)
     if target is None:
         raise EngineUnavailableError(f"no installed package has an engine {quoted(name)}")
+    # Importing the armv7l TFLite wheel makes the CPU flush subnormal numbers to zero.
+    # That is far below any tolerance here, but NumPy would warn of it at each start.
+    warnings.filterwarnings("ignore", "The value of the smallest subnormal", UserWarning)
     try:
         kind = pkgutil.resolve_name(target)
         if not (isinstance(kind, type) and issubclass(kind, Engine)):

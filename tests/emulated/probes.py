@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 import tomllib
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,12 +20,22 @@ from benchmarks.contract import Command
 from benchmarks.processes import running
 from edged.board.cpu import this_cpu
 from edged.client import Client, RequestError
+from edged.engines.registry import open_engine
 from edged.protos import v1
 from tests.support import ROOT
 
 _PATIENCE = 1500  # seconds
 # The optional libraries, which the roots lack, and the only modules that may need them.
 _EXTRAS = {"pyopencl": "edged.engines.opencl.", "tensorflow": "edged.convert."}
+
+
+def warnings_after_opening_tflite():
+    import numpy as np
+
+    with warnings.catch_warnings(record=True) as caught:
+        open_engine("tflite").devices()
+        np.finfo(np.float32)
+    return [str(each.message) for each in caught]
 
 
 def cpu():

@@ -32,3 +32,7 @@ def test_a_daemon_classifies(launch, tmp_path):
     model.write_bytes(write_model(Model(seeded("mobilenet_v2", size=64))))
     model.with_suffix(".toml").write_text('normalize = "signed"')
     check_daemon(launch, ROOT / "edged/vision/sample.jpg", model, tolerance=0.02)
+
+
+def test_the_stock_wheel_draws_no_warning_from_numpy(root):
+    assert call(partial(user.run, root(12), cpu="cortex-a15"), probes.warnings_after_opening_tflite) == []
