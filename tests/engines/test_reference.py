@@ -71,6 +71,21 @@ def test_a_refusal_names_every_operator_once():
         load(graph)
 
 
+@pytest.mark.parametrize(
+    ("kind", "remedy"),
+    [
+        ("Sharpen", "No built-in engine has Sharpen"),
+        ("FlexAddV2", "only TFLITE_BUILTINS"),
+        ("edgetpu-custom-op", "only on an Edge TPU"),
+        ("Mfcc", "Use the tflite engine"),
+    ],
+)
+def test_the_tflite_engine_is_advised_only_where_it_would_help(kind, remedy):
+    with pytest.raises(ModelError, match=remedy) as refusal:
+        load(graph_of(make_op("SIN", [X], [Y]), Op(kind, (X,), (Y,), custom=b"")))
+    assert ("Use the tflite engine" in str(refusal.value)) == (kind == "Mfcc")
+
+
 WIDE = Tensor("wide", (1, 4), "int16", Quantization((0.1,), (0,)))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edged.engines.delegates import EDGE_TPU_OPERATOR
 from edged.engines.reference import detection, elementwise, linear, movement, reductions, resize, windows
 from edged.engines.reference.kernel import PLAIN, Kernel, type_of
 from edged.engines.reference.results import ACTIVATIONS
@@ -16,6 +17,8 @@ KERNELS: dict[str, Kernel] = {
     for kind, kernel in module.KERNELS.items()
 }
 _RARE_OPTIONS = ("batch_dims", "weights_format")  # kernels take only their defaults
+# The custom operators that TFLite's interpreter comes with.
+_IN_TFLITE = {"AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess"}
 
 
 def evaluate(op: Op, inputs: Sequence[Array | None]) -> list[Array]:
@@ -39,10 +42,18 @@ def check(graph: Graph) -> None:
         {f"inputs of type {t.dtype}" for t in graph.inputs if t.dtype not in (*PLAIN, "float16")}
     )
     if objections:
-        raise ModelError(
-            f"the model needs what this engine lacks: {'; '.join(objections)}. "
-            "Use the tflite engine, or export the model without these"
-        )
+        raise ModelError(f"the model needs what this engine lacks: {'; '.join(objections)}. {_remedy(graph)}")
+
+
+def _remedy(graph: Graph) -> str:
+    foreign = {op.kind for body in graph.bodies() for op in body.ops if op.custom is not None} - _IN_TFLITE
+    if EDGE_TPU_OPERATOR in foreign:
+        return "Only the tflite engine runs it, and only on an Edge TPU"
+    if any(kind.startswith("Flex") for kind in foreign):
+        return "No built-in engine has Flex operators, so convert it again with only TFLITE_BUILTINS"
+    if foreign:
+        return f"No built-in engine has {', '.join(sorted(foreign))}, so export the model without that"
+    return "Use the tflite engine, or export the model without these"
 
 
 def _objection(op: Op) -> str | None:
