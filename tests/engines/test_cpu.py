@@ -119,6 +119,15 @@ def test_the_note_names_what_runs_on_reference(engine):
     assert load(engine, graph_of(ops[0])).note == ""
 
 
+@pytest.mark.parametrize("approximate", [False, True])
+def test_gelu_stays_on_xnnpack_and_is_right_far_from_zero_too(engine, approximate):
+    x = np.array([*np.linspace(-12, 12, 2001), -1e6, 1e6, -1e30, 1e30], np.float32)
+    graph = graph_of(make_op("GELU", [floats(x.size)], [floats(x.size)], approximate=approximate))
+    runner = load(engine, graph)
+    assert runner.note == ""
+    np.testing.assert_allclose(run(runner, [x]), run(load(ReferenceEngine(), graph), [x]), atol=1e-5)
+
+
 def test_scales_that_xnnpacks_kernels_cannot_hold_go_through_floats(engine):
     def steps(scale):
         return Tensor("t", (1, 2), "int8", Quantization((scale,), (0,)))

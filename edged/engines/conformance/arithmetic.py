@@ -58,6 +58,11 @@ def binary(kind: str, s: Sketch) -> Tensor:
     )
 
 
+def gelu(s: Sketch) -> Tensor:
+    """With enough values that not all lie in the far tail, where only the absolute error is small."""
+    return s.add("GELU", s.input((*s.shape(0, 3), s.number(16, 99))), approximate=s.chance())
+
+
 def prelu(s: Sketch) -> Tensor:
     x = s.input(s.image_shape())
     shape = s.pick(x.shape[3:], (1, 1, x.shape[3]), x.shape[1:])
@@ -121,15 +126,17 @@ FAMILIES: Families = {
         partial(family, kind): variants
         for family, kinds, variants in (
             (unary, "HARD_SWISH LEAKY_RELU LOGISTIC RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 TANH", USUAL),
-            (unary, "ABS EXP FLOOR NEG RSQRT SQRT SQUARE", FLOAT),
+            (unary, "ABS EXP FLOOR NEG SQRT SQUARE", FLOAT),
+            (unary, "RSQRT", (*FLOAT, "int8")),
             (binary, "ADD MAXIMUM MINIMUM MUL SUB", (*USUAL, "int32")),
             (binary, "DIV FLOOR_DIV", (*FLOAT, "int32")),
-            (binary, "SQUARED_DIFFERENCE", FLOAT),
+            (binary, "SQUARED_DIFFERENCE", (*FLOAT, "int8")),
             (reduce, "MEAN REDUCE_MAX REDUCE_MIN SUM", USUAL),
             (position, "ARG_MAX ARG_MIN", USUAL),
         )
         for kind in kinds.split()
     },
+    gelu: USUAL,
     prelu: USUAL,
     quantize: QUANTIZED,
     requantize: QUANTIZED,

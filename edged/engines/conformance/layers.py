@@ -111,6 +111,18 @@ def fully_connected(s: Sketch) -> Tensor:
     return dense_layer(s, x, _filters(s), keep_num_dims=s.chance())
 
 
+def batch_matmul(s: Sketch) -> Tensor:
+    """Either side may be transposed, and may be repeated along the other's leading axes."""
+    rows, depth, columns = s.number(1, 20), s.channels(), _filters(s)
+    leading, adj_x, adj_y = s.shape(0, 2), s.chance(), s.chance()
+    first, second = s.pick((leading, leading), (leading, ()), ((1,) * len(leading), leading))
+    left = s.input((*first, depth, rows) if adj_x else (*first, rows, depth))
+    shape = (*second, columns, depth) if adj_y else (*second, depth, columns)
+    is_dynamic = s.variant == "dynamic"
+    right = _per_channel(s.noise(shape), None) if is_dynamic else s.input(shape)
+    return s.add("BATCH_MATMUL", left, right, adj_x=adj_x, adj_y=adj_y, asymmetric_quantize_inputs=is_dynamic)
+
+
 def pool_layer(s: Sketch, kind: str, x: Tensor, size: Shape, **options: Any) -> Tensor:
     return s.move(kind, x, filter_height=size[0], filter_width=size[1], **_options(s, options))[0]
 
@@ -153,6 +165,7 @@ FAMILIES: Families = {
     grouped_conv: USUAL,
     depthwise_conv: WEIGHTED,
     fully_connected: WEIGHTED,
+    batch_matmul: ("float32", "int8", "dynamic"),
     average_pool: USUAL,
     global_average_pool: USUAL,
     max_pool: USUAL,

@@ -11,6 +11,7 @@ from edged.engines.cpu.library import RefusedError, require
 from edged.engines.cpu.nodes import operand, setting
 from edged.engines.cpu.winograd import pays, winograd
 from edged.engines.reference import evaluate
+from edged.engines.reference.elementwise import GELU_BY_TANH
 from edged.graph.form import Op, Shape, Tensor, constant
 from edged.graph.passes.constants import as_float
 from edged.graph.passes.fuse import same_encoding
@@ -23,6 +24,8 @@ _IGNORE_SCALES = frozenset(
     "AVERAGE_POOL_2D EXPAND_DIMS MAX_POOL_2D MAXIMUM MINIMUM PAD PADV2 "
     "RESHAPE RESIZE_BILINEAR SQUEEZE".split()
 )
+# As GELU_BY_TANH, but a minimax fit to the exact GELU, which it meets to 4e-6 everywhere.
+_GELU_BY_FIT = (2.2252631e-06, -6.093439e-05, -0.00025095245, 0.072939862, 1.5956552)
 
 
 def lower(op: Op, accepts: Accepts) -> list[Op] | None:
@@ -128,6 +131,32 @@ def _softmax(op: Op) -> list[Op]:
     ]
 
 
+def _gelu(op: Op) -> list[Op]:
+    """x × logistic(x × p(x²)), with the polynomial in Horner's form."""
+    source = operand(op, 0)
+    require(source.dtype == "float32")
+    ops: list[Op] = []
+
+    def step(kind: str, *inputs: Tensor | float) -> Tensor:
+        operands = (each if isinstance(each, Tensor) else constant("p", each, "float32") for each in inputs)
+        ops.append(make_op(kind, operands, [_like(source, source.shape)]))
+        return ops[-1].outputs[0]
+
+    highest, *others = GELU_BY_TANH if op.options["approximate"] else _GELU_BY_FIT
+    square, value = step("SQUARE", source), constant("p", highest, "float32")
+    for coefficient in others:
+        value = step("ADD", step("MUL", square, value), coefficient)
+    gate = step("LOGISTIC", step("MUL", source, value))
+    return [*ops, make_op("MUL", [source, gate], op.outputs)]
+
+
+def _rsqrt(op: Op) -> list[Op]:
+    source = operand(op, 0)
+    require(source.dtype == "float32")
+    root, one = _like(source, source.shape), constant("one", 1, "float32")
+    return [make_op("SQRT", [source], [root]), make_op("DIV", [one, root], op.outputs)]
+
+
 def _through_floats(op: Op) -> list[Op]:
     """A quantised operator as its float form between two conversions, which is right to half a step."""
     result = op.outputs[0]
@@ -154,6 +183,8 @@ def _through_floats(op: Op) -> list[Op]:
 _REWRITES: dict[str, Callable[[Op], list[Op]]] = {
     "CONCATENATION": _concatenation,
     "FULLY_CONNECTED": _fully_connected,
+    "GELU": _gelu,
     "MEAN": _mean,
+    "RSQRT": _rsqrt,
     "SOFTMAX": _softmax,
 }

@@ -1,5 +1,6 @@
 """Operators that work on each element alone. On 8 bits they are tabulated once and then looked up."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -21,7 +22,8 @@ from edged.engines.reference.results import ACTIVATIONS, activate, centered, deq
 from edged.graph.form import Array, Op
 
 Function = Callable[..., Array]
-_HEADROOM = 20  # bits that ADD and SUB shift their operands by, to bring them to one scale without loss
+# GELU's usual approximation is x × logistic(x × p(x²)). These are p's coefficients, the highest first.
+GELU_BY_TANH = (0.044715 * math.sqrt(8 / math.pi), math.sqrt(8 / math.pi))
 
 
 def look_up(table: Array, stored: Array) -> Array:
@@ -69,24 +71,42 @@ def _scales(op: Op) -> list[np.float32]:
     return [np.float32(quantization(tensor).scale) for tensor in (*op.inputs, *op.outputs)]
 
 
-def _through_reals(function: Function) -> Kernel:
+def _through_reals(real: Function) -> Kernel:
     """An operator whose table TFLite also fills by computing in float32."""
 
     def steps(op: Op, x: Array) -> Array:
         source, result = _scales(op)
-        return round_away(function(x.astype(np.float32) * source) * (np.float32(1) / result))
+        return round_away(real(op, x.astype(np.float32) * source) * (np.float32(1) / result))
 
-    return _kernel(_of(function), steps)
+    return _kernel(real, steps)
+
+
+def _on_one_scale(op: Op, a: Array, b: Array, headroom: int) -> tuple[Array, Array, float]:
+    """Both operands in steps of one scale, which is finer by `headroom` bits, and that scale."""
+    first, second, _ = map(float, _scales(op))
+    common = 2 * max(first, second)
+    a, b = Multiplier.of(first / common)(a << headroom), Multiplier.of(second / common)(b << headroom)
+    return a, b, common / 2**headroom
 
 
 def _sum(combine: np.ufunc) -> Kernel:
     def steps(op: Op, a: Array, b: Array) -> Array:
-        first, second, result = map(float, _scales(op))
-        common = 2 * max(first, second)
-        a, b = Multiplier.of(first / common)(a << _HEADROOM), Multiplier.of(second / common)(b << _HEADROOM)
-        return np.asarray(Multiplier.of(common / (result * 2**_HEADROOM))(combine(a, b)))
+        a, b, scale = _on_one_scale(op, a, b, headroom=20)
+        return np.asarray(Multiplier.of(scale / float(_scales(op)[-1]))(combine(a, b)))
 
     return _kernel(_of(combine), steps, FLOAT + INDEX)
+
+
+def _squared_difference_steps(op: Op, a: Array, b: Array) -> Array:
+    a, b, scale = _on_one_scale(op, a, b, headroom=7)
+    return np.asarray(Multiplier.of(scale**2 / float(_scales(op)[-1]))(np.square(a - b)))
+
+
+def _rsqrt_steps(op: Op, x: Array) -> Array:
+    """By way of 20 fractional bits. Zero gives the largest value."""
+    source, result = _scales(op)
+    inverse = round_away(2**20 / np.sqrt(np.maximum(x, 1))).astype(np.int64)
+    return np.where(x > 0, Multiplier.of(2.0**-20 / float(np.sqrt(source) * result))(inverse), 255)
 
 
 def _mul_steps(op: Op, a: Array, b: Array) -> Array:
@@ -143,6 +163,18 @@ def _logistic(x: Array) -> Array:
     return np.asarray(np.float32(1) / (np.float32(1) + np.exp(-x)))
 
 
+def _gelu(op: Op, x: Array) -> Array:
+    """x times the share of a normal distribution that lies below x."""
+    if op.options["approximate"]:
+        cubic, linear = np.array(GELU_BY_TANH, np.float32)
+        return np.asarray(x * _logistic(x * (cubic * x * x + linear)))
+    # NumPy has no erf. This is formula 26.2.17 of Abramowitz and Stegun, which is right to 1e-7.
+    series = np.array([1.330274429, -1.821255978, 1.781477937, -0.356563782, 0.319381530, 0], np.float32)
+    density = np.exp(x * x / np.float32(-2)) / np.float32(math.sqrt(2 * math.pi))
+    tail = density * np.polyval(series, np.float32(1) / (np.float32(1) + np.float32(0.2316419) * np.abs(x)))
+    return np.asarray(x * np.where(x < 0, tail, np.float32(1) - tail))
+
+
 def _divisor(values: Array) -> Array:
     if values.dtype.kind != "f" and not values.all():
         raise ZeroDivisionError("an integer is divided by zero")
@@ -190,23 +222,24 @@ KERNELS = {
     "EXP": _kernel(_of(np.exp)),
     "FLOOR": _kernel(_of(np.floor)),
     "FLOOR_DIV": _kernel(_of(_floor_divide), types=(*FLOAT, "int32")),
+    "GELU": _through_reals(_gelu),
     "HARD_SWISH": _kernel(_of(_hard_swish), _hard_swish_steps),
     "LEAKY_RELU": _kernel(
         lambda op, x: _prelu(x, np.array(op.options["alpha"], np.float32)), _leaky_relu_steps
     ),
-    "LOGISTIC": _through_reals(_logistic),
+    "LOGISTIC": _through_reals(_of(_logistic)),
     "MAXIMUM": _extreme(np.maximum),
     "MINIMUM": _extreme(np.minimum),
     "MUL": _kernel(_of(np.multiply), _mul_steps, FLOAT + INDEX),
     "NEG": _kernel(_of(np.negative)),
     "PRELU": _kernel(_of(_prelu), _prelu_steps),
     "QUANTIZE": Kernel(_quantize, _converts(FLOAT + QUANTIZED, QUANTIZED)),
-    "RSQRT": _kernel(lambda op, x: np.float32(1) / np.sqrt(x)),
+    "RSQRT": _kernel(lambda op, x: np.float32(1) / np.sqrt(x), _rsqrt_steps),
     "SQRT": _kernel(_of(np.sqrt)),
     "SQUARE": _kernel(_of(np.square)),
-    "SQUARED_DIFFERENCE": _kernel(lambda op, a, b: np.square(a - b)),
+    "SQUARED_DIFFERENCE": _kernel(lambda op, a, b: np.square(a - b), _squared_difference_steps),
     "SUB": _sum(np.subtract),
-    "TANH": _through_reals(np.tanh),
+    "TANH": _through_reals(_of(np.tanh)),
     # These only clamp, which every result does to the range of its activation.
     **{kind: _kernel(_of(np.copy), _rescaled) for kind in ACTIVATIONS if kind != "NONE"},
 }

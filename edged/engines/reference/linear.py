@@ -1,4 +1,4 @@
-"""Operators with weights: convolutions and FULLY_CONNECTED.
+"""Sums of products: convolutions, FULLY_CONNECTED and BATCH_MATMUL.
 
 Dynamic-range weights are used at their real values. TFLite also rounds the activations to 8 bits
 there, for speed, which only adds noise.
@@ -11,7 +11,7 @@ import numpy as np
 
 from edged.engines.reference.fixed_point import Multiplier, round_away
 from edged.engines.reference.kernel import Kernel, per_op, quantization, type_of
-from edged.engines.reference.results import activate, centered, store
+from edged.engines.reference.results import activate, centered, dequantize, store
 from edged.engines.reference.windows import slides
 from edged.graph.form import Array, Op
 
@@ -78,6 +78,17 @@ def fully_connected(op: Op, values: Array, weights: Array, bias: Array | None = 
     return _finish(op, _product(op, rows, weights), bias)
 
 
+def batch_matmul(op: Op, left: Array, right: Array) -> Array:
+    if left.dtype.kind == "f":
+        right = dequantize(right, op.inputs[1])
+    else:
+        left, right = centered(left, op.inputs[0], "float64"), centered(right, op.inputs[1], "float64")
+    left = left.swapaxes(-1, -2) if op.options["adj_x"] else left
+    right = right.swapaxes(-1, -2) if op.options["adj_y"] else right
+    sums = np.asarray(left @ right)
+    return sums if op.outputs[0].dtype == "float32" else store(op, _rescale(op)(sums))
+
+
 def _product(op: Op, values: Array, weights: Array) -> Array:
     """values × weightsᵀ over their last axes, before any scale: float32, or int32 for quantised values."""
     exact = values.dtype.kind != "f"
@@ -129,7 +140,16 @@ def _weighted(channel_axis: int) -> Callable[[Op], bool]:
     return accepts
 
 
+def _multiplies(op: Op) -> bool:
+    return tuple(map(type_of, (*op.inputs, *op.outputs))) in (
+        ("float32", "float32", "float32"),
+        ("float32", "quantized int8", "float32"),
+        ("quantized int8",) * 3,
+    )
+
+
 KERNELS = {
+    "BATCH_MATMUL": Kernel(batch_matmul, _multiplies),
     "CONV_2D": Kernel(conv, _weighted(channel_axis=0)),
     "DEPTHWISE_CONV_2D": Kernel(depthwise_conv, _weighted(channel_axis=3)),
     "FULLY_CONNECTED": Kernel(fully_connected, _weighted(channel_axis=0)),
