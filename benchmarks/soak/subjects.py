@@ -1,0 +1,166 @@
+"""The soak's models, and for each some inputs whose answers, by LiteRT, cannot be taken for one another."""
+
+import io
+import math
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+from PIL import Image
+
+from benchmarks.pool import MODELS
+from benchmarks.workloads import SHARED
+from edged.graph.builder import Builder
+from edged.graph.form import Model
+from edged.graph.writer import write_model
+from edged.tensors import Tensor
+
+SWAPPED, SPARE = "swapped", "spare"  # the one that gets new versions, and the one that comes and goes
+TOP_K = 5
+
+_MOST_QUESTIONS = 256
+
+
+class Found(NamedTuple):
+    """A class, or a box with its edges as shares of the picture."""
+
+    number: int
+    score: float
+    edges: Sequence[float] = ()
+
+
+Answer = Sequence[Found]  # best first
+
+
+@dataclass(frozen=True)
+class Question:
+    picture: bytes  # of the model's own size, so that no resizing blurs the comparison
+    tensor: Tensor
+    answers: Sequence[Answer]  # by each of the subject's files
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    share: float  # of the requests
+    files: Sequence[bytes]  # version N is file N, counted round from 1
+    tolerance: float
+    questions: Sequence[Question]
+    detects: bool
+
+    def is_right(self, question: Question, version: int, answer: Answer) -> bool:
+        return _distance(question.answers[(version - 1) % len(self.files)], answer) <= self.tolerance
+
+
+def install(folder: Path, seed: int, only_tiny: bool) -> list[Subject]:
+    rng = np.random.default_rng(seed)
+    photos = sorted(SHARED.glob("images/labelled/*.JPEG"))
+    digits = list(islice(_blends(sorted(SHARED.glob("images/digits/*.png")), "L", 28, rng), 600))
+    thumbnails = list(islice(_blends(photos, "RGB", 32, rng), 600))
+
+    def subject(name: str, share: float, file: str, scaling: str, tolerance: float, pictures: Any) -> Subject:
+        shutil.copyfile(MODELS / f"{file}.tflite", path := folder / f"{name}.tflite")
+        path.with_suffix(".toml").write_text(scaling and f'normalize = "{scaling}"')
+        return _subject(name, share, [path.read_bytes()], tolerance, pictures)
+
+    subjects = [
+        subject("mnist", 45, "mnist_mlp_float", "unit", 0.001, digits),
+        subject("cifar", 25, "cifar_resnet_int8", "raw", 0.06, thumbnails),
+        subject(SPARE, 10, "mnist_mlp_int8", "unit", 0.03, digits),
+        swapped := _subject(SWAPPED, 16, [_random_classifier(1), _random_classifier(2)], 0.001, digits),
+    ]
+    (folder / SWAPPED / "1").mkdir(parents=True)
+    (folder / SWAPPED / "1/model.tflite").write_bytes(swapped.files[0])
+    (folder / SWAPPED / "model.toml").write_text('normalize = "unit"')
+    if not only_tiny:  # re-encoded as int8, these two round differently
+        subjects += [
+            subject("mobilenet", 3, "mobilenet_v2_uint8", "", 0.2, _sized(photos[:80], "RGB", 224)),
+            subject("ssd", 1, "ssd_mobilenet_v1", "", 0.15, _sized(photos, "RGB", 300)),
+        ]
+    return subjects
+
+
+def ranked(scores: np.typing.NDArray[Any]) -> Answer:
+    """The best classes of a model's output. Quantised probabilities come in 256ths."""
+    if scores.dtype.kind != "f":
+        scores = (scores.astype(float) - np.iinfo(scores.dtype).min) / 256
+    return [Found(number, scores.item(number)) for number in np.argsort(-scores)[:TOP_K].tolist()]
+
+
+def _distance(one: Answer, other: Answer) -> float:
+    """How far the best of each are from their like in the other. Weak boxes come and go with rounding."""
+
+    def gap(found: Found, among: Answer) -> float:
+        likes = (each for each in among if each.number == found.number)
+        gaps = (math.dist((found.score, *found.edges), (each.score, *each.edges)) for each in likes)
+        return min(gaps, default=found.score - (0 if found.edges else among[-1].score))
+
+    if not one or not other:
+        return math.inf
+    best = 1 if one[0].edges else TOP_K
+    gaps = [abs(gap(found, b)) for a, b in ((one, other), (other, one)) for found in a[:best]]
+    return math.inf if any(map(math.isnan, gaps)) else max(gaps)
+
+
+def _subject(
+    name: str, share: float, files: Sequence[bytes], tolerance: float, pictures: Iterable[Image.Image]
+) -> Subject:
+    interpreters = [Interpreter(model_content=file, num_threads=1) for file in files]
+    for interpreter in interpreters:
+        interpreter.allocate_tensors()
+    questions: list[Question] = []
+    for picture in pictures:
+        new = _question(interpreters, picture)
+        pairs = (pair for old in questions for pair in zip(old.answers, new.answers, strict=True))
+        is_plain = all(answer[0].score > 0.65 or not answer[0].edges for answer in new.answers)
+        if is_plain and all(_distance(*pair) > 2 * tolerance for pair in pairs):
+            questions.append(new)
+        if len(questions) == _MOST_QUESTIONS:
+            break
+    return Subject(name, share, files, tolerance, questions, bool(questions[0].answers[0][0].edges))
+
+
+def _question(interpreters: Sequence[Any], picture: Image.Image) -> Question:
+    picture.save(file := io.BytesIO(), "JPEG" if picture.width > 100 else "PNG")
+    (port,) = interpreters[0].get_input_details()
+    pixels = np.asarray(Image.open(file), float).reshape(port["shape"])
+    values = pixels / 255 if port["dtype"] == np.float32 else pixels + np.iinfo(port["dtype"]).min
+    values = values.astype(port["dtype"])
+    return Question(file.getvalue(), Tensor.of(values), [_answer(each, values) for each in interpreters])
+
+
+def _answer(interpreter: Any, values: np.typing.NDArray[Any]) -> Answer:
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], values)
+    interpreter.invoke()
+    outputs = [interpreter.get_tensor(port["index"])[0] for port in interpreter.get_output_details()]
+    if len(outputs) == 1:
+        return ranked(outputs[0])
+    boxes, classes, scores, _ = outputs
+    edges = boxes[:, [1, 0, 3, 2]].clip(0, 1)
+    return list(map(Found, classes.astype(int).tolist(), scores.tolist(), edges.tolist()))
+
+
+def _sized(paths: Iterable[Path], mode: str, side: int) -> Iterator[Image.Image]:
+    for path in paths:
+        with Image.open(path) as picture:
+            picture.draft(mode, (side, side))
+            yield picture.convert(mode).resize((side, side))
+
+
+def _blends(paths: Iterable[Path], mode: str, side: int, rng: np.random.Generator) -> Iterator[Image.Image]:
+    """A model is unsure of a blend, and so each gets probabilities of its own."""
+    pictures = list(_sized(paths, mode, side))
+    while True:
+        first, second = rng.choice(len(pictures), 2, replace=False)
+        yield Image.blend(pictures[first], pictures[second], rng.uniform(0.3, 0.7))
+
+
+def _random_classifier(seed: int) -> bytes:
+    net, rng = Builder(), np.random.default_rng(seed)
+    logits = net.dense(net.input((1, 784)), rng.normal(0, 0.2, (10, 784)), np.zeros(10))
+    return write_model(Model(net.graph(net.softmax(logits))))
