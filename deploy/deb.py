@@ -28,9 +28,9 @@ class Release:
 
 RELEASES = {12: Release("bookworm", 11, "libxnnpack0"), 13: Release("trixie", 13, "libxnnpack0.20241108")}
 WHEEL_PLATFORMS = {
-    "armhf": ["manylinux_2_34_armv7l"],
-    "arm64": ["manylinux_2_27_aarch64"],
-    "amd64": ["manylinux_2_27_x86_64", "manylinux2014_x86_64"],
+    "armhf": "manylinux_2_34_armv7l",
+    "arm64": "manylinux_2_27_aarch64",
+    "amd64": "manylinux_2_27_x86_64",
 }
 
 
@@ -105,7 +105,7 @@ def _add_wheels(source: Path, target: Target) -> None:
     _run(
         *(sys.executable, "-m", "pip", "install", "--require-hashes", "--requirement=requirements.txt"),
         *("--no-deps", "--no-compile", "--only-binary=:all:", f"--target={folder}"),
-        *(f"--platform={each}" for each in WHEEL_PLATFORMS[target.architecture]),
+        f"--platform={WHEEL_PLATFORMS[target.architecture]}",
         f"--python-version=3.{RELEASES[target.debian].python_minor}",
         cwd=source,
     )

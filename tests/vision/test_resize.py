@@ -11,7 +11,7 @@ from tests.vision.support import port, recipe
 sides = st.integers(1, 300)
 
 
-@pytest.mark.skipif(not module._HAS_SIMD, reason="needs cykooz-resizer, which exists for x86-64")
+@pytest.mark.skipif(not module._HAS_SIMD, reason="needs cykooz-resizer (x86-64) and Pillow 11 to 13")
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(
     sides,
@@ -47,3 +47,10 @@ def test_a_picture_of_the_right_size_outlives_its_file():
 def test_the_most_extreme_shapes_keep_their_colour(shape, size):
     small = module.resize(Image.new("RGB", shape, (250, 128, 3)), size, (0, 0, *shape))
     assert np.abs(np.asarray(small, int) - (250, 128, 3)).max() <= 4
+
+
+def test_a_picture_in_several_blocks_of_memory_or_in_another_object_is_read_rightly():
+    ramp = np.linspace(0, 255, 3000).astype(np.uint8)[:, None].repeat(3000, 1)
+    for image in (Image.fromarray(ramp), Image.fromarray(ramp).convert("RGB")):
+        found = module.resize(image, (30, 30), (0, 0, 3000, 3000))
+        assert np.abs(np.asarray(found, int) - image.resize((30, 30), Image.Resampling.BILINEAR)).max() <= 1

@@ -1,6 +1,5 @@
 """Which of a model's free lanes should take work now, and a lane's trip to its worker."""
 
-import asyncio
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -23,14 +22,14 @@ class Errand:
     def send(self, limit: float, finish: Callable[[Done | EdgedError], None]) -> None:
         """`finish` is called once all is given back."""
 
-        def come_back(call: asyncio.Future[Done]) -> None:
+        def come_back(outcome: Done | EdgedError) -> None:
             self._hold(-1)
             del self.queue.running[self.slot]
             if self.lane.is_open:
                 self.slot.worker.idle.append(self.lane)
-            finish(error if isinstance(error := call.exception(), EdgedError) else call.result())
+            finish(outcome)
 
-        self.lane.call(Batch(self.slot.number, self._tasks), limit).add_done_callback(come_back)
+        self.lane.send(Batch(self.slot.number, self._tasks), limit, come_back)
 
     def _hold(self, sign: int) -> None:
         self.slot.busy = sign > 0

@@ -35,7 +35,7 @@ class Slot:
         row = sample(self._load.source)
         for rows, runner in self._runners.items():
             run(runner, stacked([row] * rows))
-        release_files(self._load.source)
+        release_files(self._load.source, self._load.placement)
         start = time.perf_counter()
         self._infer([row], 1)
         return time.perf_counter() - start

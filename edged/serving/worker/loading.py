@@ -6,7 +6,6 @@ from edged.board.process import release_memory
 from edged.engines.contract import Engine, Program, Runner
 from edged.graph.form import Graph
 from edged.serving.messages import INT8, Placement, Source
-from edged.serving.worker.rewriting import rewritten_file, rewritten_path
 
 # The schema bindings cost time and memory that an engine which takes files never needs, so imports wait.
 
@@ -23,11 +22,15 @@ def program(source: Source, rows: int = 1, rewrite: str = "") -> Program:
         from edged.graph.passes.batch import stack
         from edged.graph.reader import read_model
 
-        return stack(read_model(file).graph if file else from_source(), rows)
+        return stack(read_model(file).graph if file and rewrite else from_source(), rows)
 
-    own = Path(source.path) if source.entry.is_main else None
-    file = rewritten_file(source, from_source) if rewrite else None
-    return Program(read, None if rows > 1 else file if rewrite else own)
+    if rewrite:
+        from edged.serving.worker.rewriting import rewritten_file
+
+        file = rewritten_file(source, from_source)
+    else:
+        file = Path(source.path) if source.entry.is_main else None
+    return Program(read, file if rows == 1 else None)
 
 
 def rewritten(graph: Graph, rewrite: str) -> Graph:
@@ -43,8 +46,11 @@ def load_runner(engine: Engine, source: Source, placement: Placement, rows: int 
     return runner
 
 
-def release_files(source: Source) -> None:
+def release_files(source: Source, placement: Placement) -> None:
     """Engines repack the weights, after which the files' pages would only take up room."""
     release_memory(Path(source.path))
-    if (path := rewritten_path(source)) and path.exists():
-        release_memory(path)
+    if placement.rewrite:
+        from edged.serving.worker.rewriting import rewritten_path
+
+        if (path := rewritten_path(source)) and path.exists():
+            release_memory(path)

@@ -30,13 +30,13 @@ def trial(engine: Engine, message: Trial) -> Outcome:
     variants = [row.bit_count() % 2 for row in range(rows)]  # no period, for mixed-up rows to hide in
     inputs = stacked([samples[variant] for variant in variants])
 
-    release_files(source)
+    release_files(source, placement)
     before, start = resident_memory(), time.perf_counter()
     runner = load_runner(engine, source, placement, rows)
     loaded = time.perf_counter()
     outputs = run(runner, inputs)
     first_run = time.perf_counter() - loaded
-    release_files(source)
+    release_files(source, placement)
     timing = time_runs(partial(run, runner, inputs), message.seconds, message.runs)
     memory = max(resident_memory() - before, 0)
 
