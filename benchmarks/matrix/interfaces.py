@@ -21,6 +21,7 @@ from edged.client import Client, questions
 from edged.frames import Frame, Picture
 from edged.graph.form import Array
 from edged.protos import oip, v1
+from edged.splicing import Serializable, spliced
 from edged.tensors import Tensor, join_strings, split_strings
 
 Answer = int | bytes  # the best class, or the first output
@@ -52,7 +53,7 @@ def unary(errand: Errand) -> Asker:
 
 def stream(errand: Errand) -> Asker:
     method = f"{errand.task.title()}Stream"
-    message = getattr(v1, f"{method}Request")(request=_request(errand)).SerializeToString()
+    message = spliced(getattr(v1, f"{method}Request")(), "request", [_request(errand)]).SerializeToString()
     outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     replies = _channel(errand).stream_stream(f"/edged.v1.Inference/{method}")(iter(outgoing.get, None))
     errand.stack.callback(outgoing.put, None)
@@ -151,7 +152,7 @@ def _channel(errand: Errand) -> Any:
     return errand.stack.enter_context(grpc.insecure_channel(errand.daemon.grpc, options))
 
 
-def _request(errand: Errand) -> Any:
+def _request(errand: Errand) -> Serializable:
     given: Any = errand.given
     if errand.task == "classify":
         return questions.classify([given], 5, model=errand.model).request

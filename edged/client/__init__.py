@@ -7,8 +7,8 @@ with Client("127.0.0.1:50051") as client:
 
 from edged.client.answers import Box, Class, Detection, Detections, Outputs, Result
 from edged.client.clients import AsyncClient, Client
+from edged.client.connection import RequestError
 from edged.client.questions import DetectOptions, Options, Picture
-from edged.connection import RequestError
 from edged.frames import Frame
 from edged.tensors import Tensor
 

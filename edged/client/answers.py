@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
-from edged.connection import RequestError
+from edged.client.connection import RequestError
 from edged.tensors import Tensor
-
-if TYPE_CHECKING:
-    pass
 
 T = TypeVar("T")
 

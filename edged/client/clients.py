@@ -9,9 +9,9 @@ import grpc
 
 from edged.client import questions
 from edged.client.answers import Class, Detections, Outputs, Result
+from edged.client.connection import Connection
 from edged.client.questions import DetectOptions, Options, Picture, Question
 from edged.client.stream import Stream
-from edged.connection import Connection
 from edged.protos import v1
 
 if TYPE_CHECKING:

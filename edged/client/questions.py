@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar
 
 from edged.client.answers import Box, Class, Detection, Detections, Outputs
 from edged.frames import Frame
 from edged.protos import v1
+from edged.splicing import Serializable, spliced
 from edged.tensors import Tensor
 
 if TYPE_CHECKING:
-    from google.protobuf.message import Message
     from numpy.typing import NDArray
 
 T = TypeVar("T")
@@ -42,7 +43,7 @@ class Question(Generic[T]):
     """A call, apart from how it is waited for."""
 
     method: str
-    request: Message
+    request: Serializable
     timeout: float | None
     read: Callable[[Any], T]
 
@@ -58,9 +59,7 @@ def classify(
     def read(response: v1.ClassifyResponse) -> list[list[Class]]:
         return [[Class(c.index, c.label, c.score) for c in result.classes] for result in response.results]
 
-    request = v1.ClassifyRequest(top_k=top_k, **fields)
-    for image in images:
-        request.images.add(**_image(image))
+    request = spliced(v1.ClassifyRequest(top_k=top_k, **fields), "images", map(_image, images))
     return Question("Classify", request, timeout, read)
 
 
@@ -72,19 +71,25 @@ def detect(
         found.width, found.height = result.width, result.height
         return found
 
-    request = v1.DetectRequest(labels=[labels] if isinstance(labels, str) else labels, **fields)
-    for image in images:
-        request.images.add(**_image(image))
+    message = v1.DetectRequest(labels=[labels] if isinstance(labels, str) else labels, **fields)
+    request = spliced(message, "images", map(_image, images))
     return Question("Detect", request, timeout, lambda response: list(map(one, response.results)))
 
 
-def _image(image: Picture) -> dict[str, Any]:
-    """The fields of an Image."""
+def _image(image: Picture) -> Serializable:
     if isinstance(image, Frame):
-        return vars(image) | {"data": bytes(image.data), "format": image.format.upper()}
+        layout: dict[str, Any] = vars(image) | {"data": b"", "format": image.format.upper()}
+        return spliced(v1.Image(**layout), "data", [bytes(image.data)])
     if hasattr(image, "shape") and len(image.shape) > 1:
         raise TypeError('an array does not say how its pixels lie; send Frame.of(array, "rgb") or "bgr"')
-    return {"data": Path(image).read_bytes() if isinstance(image, str | os.PathLike) else bytes(image)}
+    content = Path(image).read_bytes() if isinstance(image, str | os.PathLike) else bytes(image)
+    return spliced(v1.Image(), "data", [content])
+
+
+def _tensor(name: str, value: Tensor | NDArray[Any]) -> Serializable:
+    tensor = value if isinstance(value, Tensor) else Tensor.of(value)
+    layout = v1.Tensor(name=name or tensor.name, dtype=tensor.dtype, shape=tensor.shape)
+    return spliced(layout, "data", [bytes(tensor.data)])
 
 
 def _box(box: v1.Box) -> Box:
@@ -100,14 +105,11 @@ def predict(
             found.width, found.height, found.input_area = image.width, image.height, _box(image.input_area)
         return found
 
-    request = v1.PredictRequest(outputs=outputs, **fields)
+    message = v1.PredictRequest(outputs=outputs, **fields)
     if isinstance(inputs, bytes | str | os.PathLike | Frame):
-        request.images.add(**_image(inputs))
-        return Question("Predict", request, timeout, read)
-    for name, value in inputs.items() if isinstance(inputs, Mapping) else [("", inputs)]:
-        tensor = value if isinstance(value, Tensor) else Tensor.of(value)
-        request.inputs.add(name=name or tensor.name, dtype=tensor.dtype, shape=tensor.shape, data=tensor.data)
-    return Question("Predict", request, timeout, read)
+        return Question("Predict", spliced(message, "images", [_image(inputs)]), timeout, read)
+    named = inputs.items() if isinstance(inputs, Mapping) else [("", inputs)]
+    return Question("Predict", spliced(message, "inputs", starmap(_tensor, named)), timeout, read)
 
 
 def models(timeout: float | None) -> Question[list[v1.ModelStatus]]:

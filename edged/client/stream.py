@@ -6,9 +6,10 @@ from typing import Any, Generic, TypeVar
 import grpc
 
 from edged.client.answers import Result
+from edged.client.connection import RequestError
 from edged.client.questions import Question
-from edged.connection import RequestError
 from edged.protos import v1
+from edged.splicing import spliced
 
 F = TypeVar("F")
 T = TypeVar("T")
@@ -52,4 +53,6 @@ class Stream(Generic[F, T]):
     def _request(self, frame: F) -> object:
         question = self._ask(frame)
         self._read = question.read
-        return getattr(v1, f"{self.method}Request")(request=question.request, newest=self._newest)
+        return spliced(
+            getattr(v1, f"{self.method}Request")(newest=self._newest), "request", [question.request]
+        )

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -48,6 +49,7 @@ _PINGS = {
     "grpc.http2.max_pings_without_data": 0,
 }
 _ONE_NAME = "dns:"
+_YES = ("true", "yes", "on", "1")
 
 
 class RequestError(EdgedError):
@@ -83,12 +85,7 @@ class Connection:
         is_socket = self.server.startswith("unix:")
         tls = None if is_socket else _tls(ca_file, certificate_file, key_file)
         self._metadata = _token(token_file)
-        is_accepted = token_without_tls or _variable("token_without_tls").lower() in (
-            "true",
-            "yes",
-            "on",
-            "1",
-        )
+        is_accepted = token_without_tls or _variable("token_without_tls").lower() in _YES
         if self._metadata and not (tls or is_socket or is_accepted or all(map(_is_loopback, servers))):
             raise _mistake(
                 f"the token would travel to {self.server} without TLS; name the daemon's certificate in "
@@ -108,7 +105,7 @@ class Connection:
         kind = self._channel.stream_stream if method.name.endswith("Stream") else self._channel.unary_unary
         call = kind(
             f"/{_SERVICE}/{method.name}",
-            request_serializer=getattr(v1, method.input_type.name).SerializeToString,
+            request_serializer=methodcaller("SerializeToString"),
             response_deserializer=getattr(v1, method.output_type.name).FromString,
         )
         return partial(call, metadata=self._metadata) if self._metadata else call
