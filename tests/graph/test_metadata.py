@@ -5,15 +5,9 @@ import pytest
 
 from edged.errors import ModelError
 from edged.graph.form import Model
-from edged.graph.metadata import (
-    BUFFER,
-    MAX_FILE_BYTES,
-    Metadata,
-    _node,
-    _pack,
-    read_metadata,
-    write_with_metadata,
-)
+from edged.graph.metadata import MAX_FILE_BYTES, Metadata, read_metadata, write_with_metadata
+from edged.graph.metadata.schema import BUFFER
+from edged.graph.metadata.writer import _node, _pack
 from edged.graph.reader import parse_model, read_model
 from edged.graph.writer import write_model
 from tests.graph.support import answer, classifier, mutations, noise
