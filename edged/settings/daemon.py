@@ -2,7 +2,8 @@
 
 import difflib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_origin, get_type_hints
@@ -65,12 +66,30 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
     return settings
 
 
-def _from_file(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
+    """The file's table, with its keys unchecked."""
+    with _blaming(path):
+        return parse_toml(decode(path.read_bytes()))
+
+
+def from_variable(key: str, text: str) -> str | list[str]:
+    """A list is written with commas."""
+    is_list = get_origin(get_type_hints(Settings)[key]) is tuple
+    return [item.strip() for item in text.split(",") if item.strip()] if is_list else text
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
     try:
-        table = parse_toml(decode(path.read_bytes()))
-        models = build(Settings, table).models
+        yield
     except (OSError, SettingsError) as error:
         raise SettingsError(f"{path}: {getattr(error, 'strerror', error)}") from error
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    table = read_config(path)
+    with _blaming(path):
+        models = build(Settings, table).models
     if "models" in table:
         beside = {model: path.parent / Path(model).expanduser() for model in models}
         table["models"] = [str(file) if file.exists() else model for model, file in beside.items()]
@@ -88,8 +107,7 @@ def _from_variables() -> dict[str, Any]:
             continue
         key = variable.removeprefix(_PREFIX).lower()
         if key in hints:
-            is_list = get_origin(hints[key]) is tuple
-            table[key] = [item.strip() for item in value.split(",") if item.strip()] if is_list else value
+            table[key] = from_variable(key, value)
         # Only near misses are errors: Kubernetes, for one, sets EDGED_PORT for a service of that name.
         elif close := difflib.get_close_matches(key, hints, 1, cutoff=0.8):
             raise SettingsError(f"unknown variable {variable}; did you mean {_PREFIX}{close[0].upper()}?")

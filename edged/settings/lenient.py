@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from edged.errors import SettingsError
-from edged.settings.daemon import Settings, load_settings
-from edged.settings.plain import build, decode, parse_toml
+from edged.settings.daemon import Settings, from_variable, load_settings, read_config
+from edged.settings.plain import build
 
 _USED = "engines engine_options cores memory max_message max_pixels trial_seconds reference_seconds".split()
 
@@ -18,14 +18,11 @@ def usable_settings(config: Path | None, check_engines: Callable[[Iterable[str]]
 
     A file that cannot be read at all is an error, or its engine options would be lost unseen.
     """
-    try:
-        table = parse_toml(decode(config.read_bytes())) if config else {}
-    except (OSError, SettingsError) as error:
-        raise SettingsError(f"{config}: {getattr(error, 'strerror', error)}") from error
+    table = read_config(config) if config else {}
     given = [(key, table[key]) for key in _USED if key in table]
     for key in _USED:
         if text := os.environ.get(f"EDGED_{key.upper()}"):
-            given.append((key, text.replace(",", " ").split() if key == "engines" else text))
+            given.append((key, from_variable(key, text)))
     settings = Settings()
     for key, value in given:
         with suppress(SettingsError):
