@@ -2,12 +2,12 @@
 
 import ctypes
 import mmap
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from edged.engines.contract import Device, Program
+from edged.engines.native import build_of
 from edged.errors import EngineUnavailableError, ModelError, SettingsError
 from edged.settings.plain import build
 
@@ -38,8 +38,7 @@ class Delegate:
     def device(self, runtime: str) -> Device | None:
         """Opens no hardware, which a worker may be holding."""
         try:
-            file = self._file()
-            identity = f"{file.name} ({file.stat().st_size} bytes, dated {file.stat().st_mtime:.0f})"
+            identity = build_of(self._entry_point())
         except EngineUnavailableError:
             if not self.is_named:
                 return None
@@ -59,7 +58,7 @@ class Delegate:
         raise ModelError("an Edge TPU runs only a file from edgetpu_compiler, exactly as it is")
 
     def open(self, load_delegate: Callable[[str, Mapping[str, str]], object]) -> object:
-        self._file()
+        self._entry_point()
         # Delegates take text, and spell truth as TOML does.
         options = {key: str(v).lower() if isinstance(v, bool) else str(v) for key, v in self.options.items()}
         try:
@@ -67,25 +66,21 @@ class Delegate:
         except ValueError as error:
             said = " ".join(str(error).partition("\n")[2].split()) or "it gives no reason"
             remedy = (
-                "check that the Edge TPU is plugged in, that this user may open it, and that no other "
-                "process has it open"
+                "check that the Edge TPU is plugged in, that this user may open it, "
+                "and that no other process has it open"
                 if self.name == _EDGE_TPU
                 else f"check its device, and {_WHERE}options"
             )
             raise EngineUnavailableError(f"{self.library} does not start ({said}); {remedy}") from None
 
-    def _file(self) -> Path:
+    def _entry_point(self) -> object:
         try:
-            library = ctypes.CDLL(self.library)
-            create = library.tflite_plugin_create_delegate
+            return ctypes.CDLL(self.library).tflite_plugin_create_delegate
         except (OSError, AttributeError, ValueError) as error:
             raise EngineUnavailableError(
-                f"the delegate cannot be loaded ({error}); set {_WHERE}library to an external delegate's "
-                ".so file"
+                f"the delegate cannot be loaded ({error}); "
+                f"set {_WHERE}library to an external delegate's .so file"
             ) from None
-        found = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the file's path
-        ctypes.CDLL(None).dladdr(create, found)
-        return Path(os.fsdecode(found[0] or b"")).resolve()
 
 
 def delegates(table: Mapping[str, object]) -> list[Delegate]:

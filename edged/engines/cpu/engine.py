@@ -12,10 +12,11 @@ from edged.board.cpu import this_cpu
 from edged.engines import reference
 from edged.engines.contract import CPU, Device, Engine, LayerTime, Program, Runner, run
 from edged.engines.cpu import nodes
-from edged.engines.cpu.library import RefusedError, describe, open_library
+from edged.engines.cpu.library import RefusedError, open_library
 from edged.engines.cpu.memory import allocate, own_copy, workspace
 from edged.engines.cpu.plan import Stage, free_inputs, plan
 from edged.engines.cpu.subgraph import Runtime, Subgraph, Threads
+from edged.engines.native import build_of
 from edged.engines.reference.engine import layer_time
 from edged.errors import InvalidArgumentError, ModelError, ResourceExhaustedError, SettingsError
 from edged.graph.form import Array, Graph, Op, Tensor, constant
@@ -36,7 +37,7 @@ class CpuEngine(Engine):
         return open_library(path)
 
     def devices(self) -> list[Device]:
-        return [Device(CPU, f"{describe(self._library())} on {this_cpu()}")]
+        return [Device(CPU, f"{build_of(self._library().xnn_initialize)} on {this_cpu()}")]
 
     def load(self, program: Program, device: str = CPU, threads: int = 1) -> Runner:
         library = self._library()

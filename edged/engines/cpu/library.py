@@ -1,9 +1,7 @@
 """Loads libXNNPACK and declares the calls that Debian 12's and Debian 13's builds have in common."""
 
 import ctypes
-import os
 from functools import cache
-from pathlib import Path
 
 from edged.engines.cpu.sharing import ALLOCATOR
 from edged.errors import EngineUnavailableError, ResourceExhaustedError
@@ -86,8 +84,8 @@ def open_library(path: str | None) -> ctypes.CDLL:
     library.pthreadpool_create.restype = ctypes.c_void_p
     if status := library.xnn_initialize(ALLOCATOR):
         raise EngineUnavailableError(
-            f"XNNPACK cannot work on this CPU (status {status}); it needs to read /proc/cpuinfo and "
-            "/sys/devices/system/cpu, so check that no sandbox hides them"
+            f"XNNPACK cannot work on this CPU (status {status}); "
+            "it needs to read /proc/cpuinfo and /sys/devices/system/cpu, so check that no sandbox hides them"
         )
     return library
 
@@ -102,11 +100,3 @@ def _first_that_loads(names: tuple[str, ...]) -> ctypes.CDLL:
     raise EngineUnavailableError(
         f"XNNPACK cannot be loaded ({'; '.join(failures)}); install it with {_INSTALL}"
     )
-
-
-def describe(library: ctypes.CDLL) -> str:
-    """Which build this is. XNNPACK has no version call, but each package gives its file another date."""
-    found = (ctypes.c_char_p * 4)()  # a Dl_info, which starts with the file's path
-    library.dladdr(library.xnn_initialize, found)
-    path = Path(os.fsdecode(found[0] or b"")).resolve()
-    return f"{path.name} ({path.stat().st_size} bytes, dated {path.stat().st_mtime:.0f})"
