@@ -84,15 +84,16 @@ def check_exposure(settings: Settings) -> None:
             continue
         if not (settings.token_file or settings.client_ca or settings.insecure):
             raise SettingsError(
-                f"{flag} would listen on {address}, where anyone who reaches this machine could use "
-                "it without credentials; make some with `edged credentials`, listen on 127.0.0.1, "
-                "or pass --insecure"
+                f"{flag} would listen on {address}, "
+                "where anyone who reaches this machine could use it without credentials; "
+                "make some with `edged credentials`, listen on 127.0.0.1, or pass --insecure"
             )
         has_token = settings.token_file or settings.admin_token_file
         if has_token and not (settings.tls_certificate or settings.token_without_tls or settings.insecure):
             raise SettingsError(
-                f"{flag} would listen on {address} without TLS, so others on the network could read the "
-                "token; set tls_certificate and tls_key, or accept that with token_without_tls = true"
+                f"{flag} would listen on {address} without TLS, "
+                "so others on the network could read the token; "
+                "set tls_certificate and tls_key, or accept that with token_without_tls = true"
             )
 
 

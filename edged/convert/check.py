@@ -67,8 +67,8 @@ def compare(
     error = relative_error(got, wanted)
     if not np.isfinite(error) or (error > TOLERANCE and not is_int8):
         raise ModelError(
-            f"the converted model's outputs differ from its own by {error:.2g} of their size, and the limit "
-            f"is {TOLERANCE}; look for a layer that is random or keeps state outside training"
+            f"the converted model's outputs differ from its own by {error:.2g} of their size, "
+            f"and the limit is {TOLERANCE}; look for a layer that is random or keeps state outside training"
         )
     scoring = _scoring(entry, facts, settings, expected[0])
     return Comparison(

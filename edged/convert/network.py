@@ -167,6 +167,6 @@ def _needs_flex(operators: list[str], is_half: bool) -> ModelError:
     else:
         remedy = "Replace the layers that use them"
     return ModelError(
-        f"it needs {listed(operators)}, which TFLite has only through the Flex delegate, and no engine has "
-        f"that. {remedy}"
+        f"it needs {listed(operators)}, which TFLite has only through the Flex delegate, "
+        f"and no engine has that. {remedy}"
     )

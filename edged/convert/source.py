@@ -70,8 +70,8 @@ def check_loadable(source: Source, trusted: bool) -> None:
 
 def custom_layers(names: tuple[str, ...]) -> ModelError:
     return ModelError(
-        f"it uses {listed(names[:5])}, which Keras does not have and the file does not hold. Load the model "
-        'in the code that defines them, call model.export("FOLDER"), and convert that folder'
+        f"it uses {listed(names[:5])}, which Keras does not have and the file does not hold. "
+        'Load the model in the code that defines them, call model.export("FOLDER"), and convert that folder'
     )
 
 

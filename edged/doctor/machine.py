@@ -121,8 +121,8 @@ def _access(file: Path, group: str) -> str:
         if status.st_gid and status.st_mode & stat.S_IWGRP:
             return f"`sudo usermod -aG {grp.getgrgid(status.st_gid).gr_name} {user}`, and log in again"
     return (
-        f"`sudo chgrp {group} {file} && sudo chmod g+rw {file} && sudo usermod -aG {group} {user}`, and log "
-        "in again; a udev rule makes it last past a reboot"
+        f"`sudo chgrp {group} {file} && sudo chmod g+rw {file} && sudo usermod -aG {group} {user}`, "
+        "and log in again; a udev rule makes it last past a reboot"
     )
 
 

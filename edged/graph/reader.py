@@ -36,8 +36,8 @@ def parse_model(content: bytes | bytearray | mmap.mmap) -> Model:
         return _Reader(content).model()
     except DAMAGE as error:
         raise ModelError(
-            f"the file is truncated or damaged: it starts as a TFLite model, but its {len(content):,} bytes "
-            "do not hold a whole one; copy or download it again"
+            "the file is truncated or damaged: it starts as a TFLite model, "
+            f"but its {len(content):,} bytes do not hold a whole one; copy or download it again"
         ) from error
 
 

@@ -31,8 +31,8 @@ def download(url: str, file: IO[bytes], progress: Progress, sha256: str | None =
 def check_digest(source: str, found: str, expected: str | None) -> None:
     if expected is not None and found != expected:
         raise ModelError(
-            f"{source} has the SHA-256 {found}, and {expected} was expected: it is another file, or was "
-            "changed on the way, as by a proxy's login page; nothing was installed"
+            f"{source} has the SHA-256 {found}, and {expected} was expected: it is another file, "
+            "or was changed on the way, as by a proxy's login page; nothing was installed"
         )
 
 

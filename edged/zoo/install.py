@@ -81,9 +81,8 @@ def _install(source: Source, target: Path, force: bool, progress: Progress) -> I
     if again and present == last.sha256 and not companions:
         return Installed(source.name, target, last.sha256, "unchanged")
 
-    for leftover in target.parent.glob(
-        f".{glob.escape(target.name)}.*.partial"
-    ):  # from a pull that was killed
+    # What a pull that was killed left behind.
+    for leftover in target.parent.glob(f".{glob.escape(target.name)}.*.partial"):
         leftover.unlink()
     with replacing(target) as file:
         source.write(file, progress)

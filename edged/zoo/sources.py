@@ -60,8 +60,8 @@ def find(text: str, name: str | None = None, sha256: str | None = None) -> Sourc
 def _checked(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,59}", name):
         raise SettingsError(
-            f"{name!r} cannot name a model: expected up to 60 letters, digits and _ . + -, starting with a "
-            "letter or digit; choose another with --name"
+            f"{name!r} cannot name a model: expected up to 60 letters, digits and _ . + -, "
+            "starting with a letter or digit; choose another with --name"
         )
     return name
 
@@ -76,8 +76,8 @@ def _from_url(url: str, sha256: str | None, file: BinaryIO, progress: Progress) 
         download(url, file, progress, sha256)
     except UnavailableError as error:
         raise UnavailableError(
-            f"{error}. Try again, or download the file on another machine, copy it here and run "
-            "`edged pull FILE`"
+            f"{error}. Try again, or download the file on another machine, "
+            "copy it here and run `edged pull FILE`"
         ) from error
 
 
@@ -90,8 +90,9 @@ def _from_zoo(name: str, file: BinaryIO, progress: Progress) -> None:
             _from_weights(name, entry, entry.recipe, file, progress)
     except (UnavailableError, NotFoundError) as error:
         raise UnavailableError(
-            f"{error}. Try again, or bring the model by hand: run `edged pull {name} --to .` on any machine "
-            f"with a network, copy {name}.tflite here and run `edged pull {name}.tflite`"
+            f"{error}. Try again, or bring the model by hand: "
+            f"run `edged pull {name} --to .` on any machine with a network, "
+            f"copy {name}.tflite here and run `edged pull {name}.tflite`"
         ) from error
 
 

@@ -5,6 +5,7 @@ from flatbuffers import flexbuffers
 
 from edged.engines.conformance.arithmetic import bounded
 from edged.engines.conformance.sketch import Families, Sketch
+from edged.graph.facts import DETECTION
 from edged.graph.form import Op, Tensor
 
 
@@ -25,7 +26,7 @@ def _post_process(s: Sketch, regular: bool) -> list[Tensor]:
     scores = s.feed(s.tensor(s.rng.random((1, count, classes + s.number(0, 1))), like=bounded(s)))
     anchors = s.tensor(np.hstack([s.rng.random((count, 2)), s.rng.uniform(0.2, 0.6, (count, 2))]))
     op = Op(
-        "TFLite_Detection_PostProcess",
+        DETECTION,
         (encodings, scores, anchors),
         (),
         custom=bytes(flexbuffers.Dumps(settings)),

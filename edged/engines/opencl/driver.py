@@ -59,8 +59,9 @@ def refused_access() -> str | None:
     for path in DEVICE_FILES:
         if path.exists() and not os.access(path, os.R_OK | os.W_OK):
             return (
-                f"this user may not open the GPU's {path}; add the user to the group that owns it (see "
-                f"`ls -l {path}`), and under systemd allow it with DeviceAllow="
+                f"this user may not open the GPU's {path}; "
+                f"add the user to the group that owns it (see `ls -l {path}`), "
+                "and under systemd allow it with DeviceAllow="
             )
     return None
 
@@ -73,8 +74,8 @@ def _open(library: str) -> list[Any]:
             importlib.import_module("pyopencl.invoker")  # older versions make a cache folder here
         except (ImportError, OSError) as error:
             raise EngineUnavailableError(
-                f"pyopencl cannot be imported ({error}); install it with `apt install python3-pyopencl` "
-                "or `pip install pyopencl`"
+                f"pyopencl cannot be imported ({error}); install it with `apt install python3-pyopencl`, "
+                "or in a virtual environment with `pip install pyopencl`"
             ) from error
         warnings.filterwarnings("ignore", category=cl.CompilerWarning)
         try:

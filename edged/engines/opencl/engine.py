@@ -92,8 +92,9 @@ class OpenclEngine(Engine):
                 except cl.Error as error:
                     raise EngineUnavailableError(
                         driver.refused_access()
-                        or f"the OpenCL device {name!r} cannot be opened ({error}); check that its kernel "
-                        "driver matches the library, and that no other program has taken its memory"
+                        or f"the OpenCL device {name!r} cannot be opened ({error}); "
+                        "check that its kernel driver matches the library, "
+                        "and that no other program has taken its memory"
                     ) from error
             return _open_devices[name]
 

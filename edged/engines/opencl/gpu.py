@@ -128,9 +128,8 @@ def mapped(queue: cl.CommandQueue, buffer: cl.Buffer, shape: Shape, dtype: str) 
 
 
 def _built(program: Any) -> cl.Program:
-    built: cl.Program = program.build(
-        _BUILD_OPTIONS, cache_dir=False
-    )  # pyopencl's cache would be a second one
+    # pyopencl's cache would be a second one.
+    built: cl.Program = program.build(_BUILD_OPTIONS, cache_dir=False)
     return built
 
 

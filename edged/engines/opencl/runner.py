@@ -114,6 +114,6 @@ def _check_size(gpu: Gpu, plan: Plan, layout: Layout, parts: int) -> None:
     ):
         if size > limit:
             raise ModelError(
-                f"the model needs {mebibytes(size)} {what}, and the OpenCL device allows "
-                f"{mebibytes(limit)}; {_SMALLER}"
+                f"the model needs {mebibytes(size)} {what}, "
+                f"and the OpenCL device allows {mebibytes(limit)}; {_SMALLER}"
             )

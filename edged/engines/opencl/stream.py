@@ -90,8 +90,9 @@ class Stream:
         values = np.ascontiguousarray(self._host[tensor], tensor.dtype)
         if values.size != tensor.size:
             raise ModelError(
-                f"{tensor.name!r} came out as {list(values.shape)} where the model declares "
-                f"{list(tensor.shape)}; the opencl engine needs fixed shapes, so use the tflite engine"
+                f"{tensor.name!r} came out as {list(values.shape)} "
+                f"where the model declares {list(tensor.shape)}; "
+                "the opencl engine needs fixed shapes, so use the tflite engine"
             )
         self._copies.append(cl.enqueue_copy(self._queue, self._buffers[tensor], values, is_blocking=False))
 

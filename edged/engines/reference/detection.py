@@ -7,6 +7,7 @@ from flatbuffers import flexbuffers
 
 from edged.engines.reference.kernel import FLOAT, QUANTIZED, Kernel, per_op, type_of
 from edged.engines.reference.results import dequantize
+from edged.graph.facts import DETECTION
 from edged.graph.form import Array, Op
 
 _FIRST_LOOK = 64  # candidates to try before all of them; the best few nearly always fill the result
@@ -117,4 +118,4 @@ def _accepts(op: Op) -> bool:
     return len(op.outputs) == 4 and all(type_of(tensor) in FLOAT + QUANTIZED for tensor in op.inputs)
 
 
-KERNELS = {"TFLite_Detection_PostProcess": Kernel(post_process, _accepts)}
+KERNELS = {DETECTION: Kernel(post_process, _accepts)}

@@ -9,6 +9,7 @@ from edged.engines.reference import detection, elementwise, linear, movement, re
 from edged.engines.reference.kernel import PLAIN, Kernel, type_of
 from edged.engines.reference.results import ACTIVATIONS
 from edged.errors import ModelError
+from edged.graph.facts import DETECTION
 from edged.graph.form import Array, Graph, Op
 
 KERNELS: dict[str, Kernel] = {
@@ -18,7 +19,7 @@ KERNELS: dict[str, Kernel] = {
 }
 _RARE_OPTIONS = ("batch_dims", "weights_format")  # kernels take only their defaults
 # The custom operators that TFLite's interpreter comes with.
-_IN_TFLITE = {"AudioSpectrogram", "Mfcc", "NumericVerify", "TFLite_Detection_PostProcess"}
+_IN_TFLITE = {"AudioSpectrogram", "Mfcc", "NumericVerify", DETECTION}
 
 
 def evaluate(op: Op, inputs: Sequence[Array | None]) -> list[Array]:
