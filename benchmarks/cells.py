@@ -2,68 +2,60 @@
 
 import asyncio
 import itertools
+import math
 import tempfile
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import psutil
 
 from benchmarks import processes
-from benchmarks.contract import BenchmarkError, Send, Server, free_address
+from benchmarks.contract import BenchmarkError, Server, free_address
+from benchmarks.plans import Plan
+from benchmarks.results import Row, cpu_row
+from benchmarks.wire import CallError, Send, name_failure
 from benchmarks.workloads import Picture, Workload
 from edged.loadgen import Report, closed_loop, open_loop
 
-CELLS = ("throughput", "latency", "memory", "overload", "start")
 IN_FLIGHT = 8
+CROWD = 200
 DEADLINE = 0.1
 PATIENCE = 60.0  # seconds for a start, and the timeout of calls in cells that have no deadline
-WARM_UP = 0.4
+WARM_UP = 0.2
+RAMP = 0.5  # seconds of an overload that are not counted: an empty queue flatters any server
 MIB = 1 << 20
 
-
-@dataclass(frozen=True)
-class Plan:
-    model: Path
-    workloads: Sequence[Workload]  # latency and overload use the first
-    cells: Collection[str]
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Row:
-    title: str
-    decimals: int = 0
-    more_is_better: bool = False
-    compared: bool = True
+_Loop = Callable[..., Awaitable[Report]]
 
 
 @dataclass(frozen=True)
 class Turn:
     figures: dict[Row, float] = field(default_factory=dict)
-    overload_outcomes: dict[str, int] = field(default_factory=dict)
+    outcomes: dict[Row, dict[str, int]] = field(default_factory=dict)  # of the calls in an overload
 
 
-def cpu_row(workload: Workload) -> Row:
-    return Row(f"CPU-ms a request, {workload.name}", 2)
-
-
-async def take_turn(server: Server, plan: Plan) -> Turn:
+async def take_turn(server: Server, plan: Plan, cache: Path) -> Turn:
+    """`cache` is where edged keeps its trials' verdicts from one start to the next."""
     with tempfile.TemporaryDirectory(prefix="edged-benchmark-") as scratch:
         address = free_address()
         command = server.command(plan.model, address, Path(scratch))
+        command = replace(command, variables={**command.variables, "EDGED_CACHE_DIR": str(cache)})
         log = Path(scratch, "log")
         started = time.perf_counter()
         try:
-            with processes.running(command, log) as process:
+            with processes.running(command, log, abrupt=bool(server.form)) as process:
                 await _first_answer(server, process, address, plan)
                 start = time.perf_counter() - started
-                while not processes.is_idle(process) and time.perf_counter() < started + PATIENCE:
-                    pass
+                await _settle(process)
+                if hosts := processes.open_hosts(process):
+                    raise BenchmarkError(f"it has sockets on {', '.join(hosts)}; expected only loopback")
                 async with server.connect(address) as send:
-                    turn = await _measure(_Client(server, send, plan.model), process, plan)
-        except (BenchmarkError, psutil.Error) as error:
+                    turn = await _Meter(server, send, process, plan).measure()
+        except (BenchmarkError, OSError, psutil.Error) as error:
             output = "\n".join(log.read_text(errors="replace").splitlines()[-80:])
             raise BenchmarkError(f"{server.name}: {error}\nIts last output:\n{output}") from error
     if "start" in plan.cells:
@@ -73,19 +65,24 @@ async def take_turn(server: Server, plan: Plan) -> Turn:
 
 async def _first_answer(server: Server, process: psutil.Popen, address: str, plan: Plan) -> None:
     picture = plan.workloads[0].pictures[0]
-    request = server.request(plan.model, picture.jpeg)
+    request = server.request(plan.model, picture.data)
     give_up = time.perf_counter() + PATIENCE
     while process.poll() is None:
         try:
             async with server.connect(address) as send:
-                reply = await send(request, PATIENCE)
-        except Exception as error:
-            if server.name_failure(error) not in server.starting or time.perf_counter() > give_up:
-                raise BenchmarkError(f"it gave no first answer: {error}") from error
+                return _check(server, picture, await send(request, PATIENCE))
+        except (CallError, OSError) as error:
+            if time.perf_counter() > give_up:
+                raise BenchmarkError(f"it gave no first answer: {name_failure(error)}") from error
             await asyncio.sleep(0.01)
-        else:
-            return _check(server, picture, reply)
     raise BenchmarkError(f"it exited with status {process.returncode} before its first answer")
+
+
+async def _settle(process: psutil.Process) -> None:
+    give_up = time.perf_counter() + PATIENCE
+    while not await asyncio.to_thread(processes.is_idle, process):
+        if time.perf_counter() > give_up:
+            raise BenchmarkError(f"it was still busy after {PATIENCE:.0f} s without a call")
 
 
 def _check(server: Server, picture: Picture, reply: bytes) -> None:
@@ -97,88 +94,93 @@ def _check(server: Server, picture: Picture, reply: bytes) -> None:
         )
 
 
-class _Calls:
-    """A workload's requests, in turn. Serialising comes before the run and checking after it."""
-
-    def __init__(self, client: "_Client", workload: Workload, timeout: float) -> None:
-        self._client = client
-        self._pictures = workload.pictures
-        self._timeout = timeout
-        requests = [client.server.request(client.model, picture.jpeg) for picture in workload.pictures]
-        self._requests = itertools.cycle(enumerate(requests))
-        self._replies: set[tuple[int, bytes]] = set()
-
-    async def __call__(self) -> None:
-        number, request = next(self._requests)
-        self._replies.add((number, await self._client.send(request, self._timeout)))
-
-    def check(self) -> None:
-        for number, reply in self._replies:
-            _check(self._client.server, self._pictures[number], reply)
+def _usual_rate(report: Report) -> float:
+    """Answers a second between stalls. One that lowered the capacity would raise every share of it."""
+    step = max(report.answers // 8, 1)
+    marks = sorted(report.ends)[::step]
+    return step / median(later - mark for mark, later in itertools.pairwise(marks))
 
 
-@dataclass(frozen=True)
-class _Client:
-    server: Server
-    send: Send
-    model: Path
+class _Meter:
+    """Takes a plan's figures from a server that is up."""
 
-    async def steady(self, workload: Workload, in_flight: int, seconds: float) -> Report:
-        calls = _Calls(self, workload, PATIENCE)
-        report = await closed_loop(
-            calls, in_flight=in_flight, seconds=seconds, name_failure=self.server.name_failure
-        )
+    def __init__(self, server: Server, send: Send, process: psutil.Process, plan: Plan) -> None:
+        self._server = server
+        self._send = send
+        self._process = process
+        self._plan = plan
+        self._first = plan.workloads[0]
+        self._turn = Turn()
+
+    async def measure(self) -> Turn:
+        cells, figures = self._plan.cells, self._turn.figures
+        if "throughput" in cells or "memory" in cells:
+            for workload in self._plan.workloads:
+                await self._throughput(workload)
+        if "latency" in cells:
+            await self._steady(self._first, 1, WARM_UP)
+            report = await self._steady(self._first, 1, self._plan.seconds / 2)
+            figures[Row(f"Median latency alone, {self._first.name}, ms", 1)] = report.p50 * 1000
+        if "memory" in cells:
+            figures[Row("Memory after load, MiB")] = processes.pss_alone(self._process) / MIB
+        if self._plan.overloads:
+            await self._overloads()
+        return self._turn
+
+    async def _run(self, loop: _Loop, workload: Workload, timeout: float, seconds: float) -> Report:
+        """Send the pictures in turn. Serialising comes before the run and checking after it."""
+        pictures = workload.pictures
+        requests = [self._server.request(self._plan.model, picture.data) for picture in pictures]
+        numbered = itertools.cycle(enumerate(requests))
+        replies: set[tuple[int, bytes]] = set()
+
+        async def call() -> None:
+            number, request = next(numbered)
+            replies.add((number, await self._send(request, timeout)))
+
+        report = await loop(call, seconds=seconds, name_failure=name_failure)
+        for number, reply in replies:
+            _check(self._server, pictures[number], reply)
+        return report
+
+    async def _steady(self, workload: Workload, in_flight: int, seconds: float) -> Report:
+        report = await self._run(partial(closed_loop, in_flight=in_flight), workload, PATIENCE, seconds)
         if report.failures:
             raise BenchmarkError(f"with {in_flight} in flight, calls failed: {report.failures}")
-        calls.check()
         return report
 
-    async def flood(self, workload: Workload, rate: float, seconds: float) -> Report:
-        calls = _Calls(self, workload, DEADLINE)
-        report = await open_loop(calls, rate=rate, seconds=seconds, name_failure=self.server.name_failure)
-        calls.check()
-        return report
+    async def _throughput(self, workload: Workload) -> None:
+        await self._steady(workload, IN_FLIGHT, WARM_UP)
+        server_before, client_before = processes.cpu_seconds(self._process), time.process_time()
+        report = await self._steady(workload, IN_FLIGHT, self._plan.seconds)
+        client_cpu = time.process_time() - client_before
+        server_cpu = processes.cpu_seconds(self._process) - server_before
+        figures = self._turn.figures
+        figures[Row(f"Requests/s, {workload.name}", more_is_better=True)] = report.answers_per_second
+        figures[cpu_row(workload.name)] = server_cpu / report.answers * 1000
+        figures[Row(workload.name, 2, kind="client")] = client_cpu / report.answers * 1000
 
-
-async def _measure(client: _Client, process: psutil.Process, plan: Plan) -> Turn:
-    turn = Turn()
-    first = plan.workloads[0]
-    if "throughput" in plan.cells or "memory" in plan.cells:
-        capacities = [await _throughput(client, process, each, plan, turn) for each in plan.workloads]
-    elif "overload" in plan.cells:
-        capacities = [await _throughput(client, process, first, plan, turn)]
-    if "latency" in plan.cells:
-        await client.steady(first, 1, WARM_UP / 2)
-        report = await client.steady(first, 1, plan.seconds / 2)
-        turn.figures[Row(f"Median latency alone, {first.name}, ms", 1)] = report.p50 * 1000
-        turn.figures[Row(f"p99 latency alone, {first.name}, ms", 1)] = report.p99 * 1000
-    if "memory" in plan.cells:
-        turn.figures[Row("PSS after load, MiB")] = processes.pss(process) / MIB
-        turn.figures[Row("PSS with no library shared, MiB")] = processes.pss_alone(process) / MIB
-    if "overload" in plan.cells:  # last, as it leaves some servers with a backlog
-        await _overload(client, first, capacities[0], plan, turn)
-    return turn
-
-
-async def _throughput(
-    client: _Client, process: psutil.Process, workload: Workload, plan: Plan, turn: Turn
-) -> float:
-    await client.steady(workload, IN_FLIGHT, WARM_UP)
-    server_before, client_before = processes.cpu_seconds(process), time.process_time()
-    report = await client.steady(workload, IN_FLIGHT, plan.seconds)
-    client_cpu = time.process_time() - client_before
-    server_cpu = processes.cpu_seconds(process) - server_before
-    turn.figures[Row(f"Requests/s, {workload.name}", more_is_better=True)] = report.answers_per_second
-    turn.figures[cpu_row(workload)] = server_cpu / report.answers * 1000
-    turn.figures[Row(f"Client's CPU-ms, {workload.name}", 2, compared=False)] = (
-        client_cpu / report.answers * 1000
-    )
-    return report.answers_per_second
-
-
-async def _overload(client: _Client, workload: Workload, capacity: float, plan: Plan, turn: Turn) -> None:
-    report = await client.flood(workload, 2 * capacity, plan.seconds)
-    in_time = report.in_time(DEADLINE)
-    row = Row(f"In time at twice capacity, {workload.name}, % of capacity", more_is_better=True)
-    turn.figures[row] = in_time / report.seconds / capacity * 100
-    turn.overload_outcomes.update({"in time": in_time, "late": report.answers - in_time, **report.failures})
+    async def _overloads(self) -> None:
+        """Capacity is taken right before them, since a shared machine's speed drifts within seconds."""
+        await self._steady(self._first, IN_FLIGHT, WARM_UP)
+        capacity = _usual_rate(await self._steady(self._first, IN_FLIGHT, self._plan.seconds))
+        crowd = partial(closed_loop, in_flight=CROWD, back_off=True)
+        loads: list[tuple[str, _Loop, float]] = []
+        if "overload" in self._plan.cells:
+            loads += [("Goodput at twice capacity", partial(open_loop, rate=2 * capacity), DEADLINE)]
+        if "crowd" in self._plan.cells:
+            loads += [(f"Throughput with {CROWD} patient callers", crowd, math.inf)]
+            loads += [(f"Goodput with {CROWD} callers", crowd, DEADLINE)]
+        for number, (title, loop, deadline) in enumerate(loads):
+            if number:
+                await _settle(self._process)  # some servers work off calls that nobody waits for
+            end = RAMP + self._plan.seconds
+            report = await self._run(loop, self._first, min(deadline, PATIENCE), end)
+            row = Row(f"{title}, % of capacity", more_is_better=True)
+            self._turn.figures[row] = report.goodput(deadline, RAMP, end) / capacity * 100
+            in_time = report.in_time(deadline)
+            self._turn.outcomes[row] = {
+                "in time": in_time,
+                "late": report.answers - in_time,
+                **report.failures,
+            }

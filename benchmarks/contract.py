@@ -1,23 +1,25 @@
 """What the benchmark must know of a server: how to start it, and how to ask it about a picture."""
 
+import json
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-import grpc
+from benchmarks.wire import Send, http1, http2
 
 ROOT = Path(__file__).resolve().parent.parent
+EDGED = "edged"
 FORMS = ("ordinary", "tuned")
 WORKERS = 2
-# A tuned peer refuses requests past this many: room for eight callers, yet a wait well inside the deadline.
+# A tuned peer's limit under overload: room for eight callers, yet a wait well inside the deadline.
 MAX_REQUESTS = 12
+MAX_BYTES = 64 << 20  # of a request
 PEER_VARIABLES = {"PYTHONPATH": str(ROOT), "OPENBLAS_NUM_THREADS": "1"}
 
-Send = Callable[[bytes, float], Awaitable[bytes]]  # a serialised request and its timeout, to the reply
 Classes = Sequence[tuple[int, str, float]]  # index, label and score, best first
 
 
@@ -34,47 +36,43 @@ class Command:
 @dataclass(frozen=True)
 class Server(ABC):
     product: ClassVar[str]
-    starting: ClassVar[Collection[str]]  # the names of the failures that mean "not up yet"
+    release: ClassVar[str] = ""  # of a peer, as the method names it
+    protocol: ClassVar[str] = "HTTP"  # the faster of those that it speaks
     form: str = ""  # one of FORMS for a peer; edged has no user code
+    max_requests: int = 0  # that a peer holds before it refuses more; 0 for no limit
 
     @property
     def name(self) -> str:
         return f"{self.product}-{self.form}" if self.form else self.product
+
+    def user_arguments(self, model: Path, address: str) -> list[str]:
+        """What the programs in benchmarks/user take."""
+        return [str(model), address, str(WORKERS), self.form, str(self.max_requests)]
 
     @abstractmethod
     def command(self, model: Path, address: str, scratch: Path) -> Command:
         """Set up what it needs, which is not timed, and say how to start it with every port on loopback."""
 
     @abstractmethod
-    def request(self, model: Path, jpeg: bytes) -> bytes:
+    def request(self, model: Path, picture: bytes) -> bytes:
         """The serialised request for a picture's top five."""
 
-    @abstractmethod
     def classes(self, reply: bytes) -> Classes:
-        """What a serialised reply says."""
+        """What a serialised reply says. The peers' user code answers in JSON."""
+        classes: Classes = json.loads(reply)
+        return classes
 
-    @abstractmethod
     def connect(self, address: str) -> AbstractAsyncContextManager[Send]:
         """A new connection, which shares nothing with earlier ones."""
-
-    def name_failure(self, error: Exception) -> str:
-        return type(error).__name__
+        return http1.connect(address)
 
 
 class GrpcServer(Server):
+    protocol = "gRPC"
     method: ClassVar[str]
-    starting = ("UNAVAILABLE",)
 
-    @asynccontextmanager
-    async def connect(self, address: str) -> AsyncIterator[Send]:
-        # In the global pool, a new channel would inherit the reconnect back-off of one that was refused.
-        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-        async with grpc.aio.insecure_channel(address, options) as channel:
-            method: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(self.method)
-            yield lambda request, timeout: method(request, timeout=timeout)
-
-    def name_failure(self, error: Exception) -> str:
-        return error.code().name if isinstance(error, grpc.aio.AioRpcError) else super().name_failure(error)
+    def connect(self, address: str) -> AbstractAsyncContextManager[Send]:
+        return http2.connect(address, self.method)
 
 
 def free_address() -> str:

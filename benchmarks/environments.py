@@ -23,7 +23,8 @@ def environment(name: str, requirements: Sequence[str], unpack: Sequence[str] = 
     record = folder / "installed.txt"  # written last, so that an interrupted install is done again
     if not record.exists() or record.read_text() != wanted:
         print(f"Installing {name} into {folder}", file=sys.stderr)
-        venv.create(folder, clear=True, symlinks=True, with_pip=True)
+        # The pip that comes with Python 3.11 finds no way through MLServer's dependencies.
+        venv.create(folder, clear=True, symlinks=True, with_pip=True, upgrade_deps=True)
         _install(folder, requirements)
         if unpack:
             _install(folder, ["--no-deps", *unpack])

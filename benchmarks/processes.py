@@ -8,6 +8,7 @@ import time
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
@@ -21,7 +22,8 @@ _PRESENT_FILE_PAGE = (
 
 
 @contextmanager
-def running(command: Command, log: Path) -> Iterator[psutil.Popen]:
+def running(command: Command, log: Path, *, abrupt: bool = False) -> Iterator[psutil.Popen]:
+    """With `abrupt` it is killed at the end, which saves the seconds that some servers take to stop."""
     with log.open("wb") as output:
         server = psutil.Popen(
             command.arguments,
@@ -36,8 +38,11 @@ def running(command: Command, log: Path) -> Iterator[psutil.Popen]:
         yield server
     finally:
         with suppress(psutil.NoSuchProcess, psutil.TimeoutExpired):
-            server.terminate()
-            server.wait(10)
+            if abrupt:
+                _unlink_shared_memory(server)
+            else:
+                server.terminate()
+                server.wait(10)
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)  # nothing may live on into the next server's turn
         server.wait()
@@ -45,6 +50,23 @@ def running(command: Command, log: Path) -> Iterator[psutil.Popen]:
 
 def _family(server: psutil.Process) -> list[psutil.Process]:
     return [server, *server.children(recursive=True)]
+
+
+def _unlink_shared_memory(server: psutil.Process) -> None:
+    """What it has mapped from /dev/shm, and would have removed itself. A semaphore has changed its name."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        maps = "".join(Path("/proc", str(each.pid), "maps").read_text() for each in _family(server))
+        inodes = {int(line.split()[4]) for line in maps.splitlines() if " /dev/shm/" in line}
+        for entry in os.scandir("/dev/shm"):
+            if entry.inode() in inodes:
+                Path(entry).unlink()
+
+
+def open_hosts(server: psutil.Process) -> set[str]:
+    """The addresses beyond loopback that it listens on or is connected to."""
+    sockets = [each for process in _family(server) for each in process.net_connections()]
+    hosts = {end[0] for each in sockets for end in (each.laddr, each.raddr) if end}
+    return {host for host in hosts if not ip_address(host.removeprefix("::ffff:")).is_loopback}
 
 
 def cpu_seconds(server: psutil.Process) -> float:

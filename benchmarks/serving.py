@@ -1,28 +1,36 @@
 """The command that measures edged beside its peers, in alternation."""
 
 import asyncio
+import gc
 import signal
-from collections.abc import Collection, Sequence
+import tempfile
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from benchmarks import results
-from benchmarks.cells import CELLS, Plan, Turn, cpu_row, take_turn
-from benchmarks.contract import BenchmarkError, Server
+from benchmarks import method, tables
+from benchmarks.cells import Turn, take_turn
+from benchmarks.contract import MAX_REQUESTS, ROOT, BenchmarkError, Server
+from benchmarks.plans import CELLS, MODEL, Plan, make_plans
+from benchmarks.results import FLOOR, Line, Row, Run, cpu_row, from_json, to_json
 from benchmarks.servers import all_servers
-from benchmarks.workloads import SHARED, floor, load_workloads
+from benchmarks.workloads import floors
+from edged.files import replacing
 
 SERVERS = all_servers()
-FLOOR_SECONDS = 0.5
+PAGE = ROOT / "docs" / "performance.md"
+FLOOR_SECONDS = 0.4
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command(context_settings={"show_default": True})
 @click.option(
     "--model",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    default=SHARED / "models" / "mobilenet_v2_uint8.tflite",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default=MODEL,
     help="A classifier, with `labels` and `normalize` in a TOML file beside it unless it takes raw pixels.",
 )
 @click.option(
@@ -34,37 +42,58 @@ FLOOR_SECONDS = 0.5
     "latency and overload use the first.",
 )
 @click.option("--servers", default=",".join(SERVERS), help="A peer's bare name means both its forms.")
-@click.option("--cells", default=",".join(CELLS), help="What to measure.")
+@click.option(
+    "--cells",
+    help=f"Some of {','.join(CELLS)}. The last is throughput on other pictures and models, "
+    "which --model and --image leave out.  [default: all]",
+)
 @click.option("--rounds", type=click.IntRange(1, 100), default=3, help="Turns that each server gets.")
-@click.option("--seconds", type=click.FloatRange(0.1, 600), default=2.5, help="The length of each run.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every round's figures.")
+@click.option("--seconds", type=click.FloatRange(0.1, 600), default=1.5, help="The length of each run.")
+@click.option(
+    "--save", type=click.Path(dir_okay=False, path_type=Path), help="Keep every round's figures as JSON."
+)
+@click.option("--load", type=_FILE, help="Show a saved run, and measure nothing.")
 @click.option("--markdown", is_flag=True, help="Print Markdown.")
+@click.option("--write-docs", is_flag=True, help="Write the tables and the chart of docs/performance.md.")
 def main(
     model: Path,
     images: Sequence[Path],
     servers: str,
-    cells: str,
+    cells: str | None,
     rounds: int,
     seconds: float,
-    as_json: bool,
+    save: Path | None,
+    load: Path | None,
     markdown: bool,
+    write_docs: bool,
 ) -> None:
     """Measure edged beside other servers, on loopback. A wrong answer from any of them ends the run."""
     names = _choices("--servers", servers, {*SERVERS, *(server.product for server in SERVERS.values())})
     chosen = [server for server in SERVERS.values() if {server.name, server.product} & names]
-    chosen_cells = _choices("--cells", cells, CELLS)
+    usual_cells = set(CELLS) - ({"others"} if images or model != MODEL else set())
+    chosen_cells = _choices("--cells", cells, CELLS) if cells else usual_cells
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, so that the server is stopped too
     try:
-        plan = Plan(model.absolute(), load_workloads(model, images), chosen_cells, seconds)
-        summary = results.summarise(plan, asyncio.run(_alternate(chosen, plan, rounds)))
-    except BenchmarkError as error:
+        if write_docs:
+            tables.around_markers(PAGE)  # fail now, and not after minutes of measuring
+        if load:
+            run = from_json(load.read_text())
+        else:
+            with tempfile.TemporaryDirectory(prefix="edged-benchmark-") as scratch:
+                plans = make_plans(model.absolute(), images, chosen_cells, seconds, Path(scratch))
+                lines = asyncio.run(_measure(chosen, plans, rounds, Path(scratch, "cache")))
+            run = Run(method.describe(chosen, plans, rounds, seconds), lines)
+        if markdown:
+            click.echo(tables.as_markdown(run))
+        else:
+            tables.print_tables(run)
+        if save:
+            with replacing(save) as file:
+                file.write(to_json(run).encode())
+        if write_docs:
+            tables.write_page(run, PAGE)
+    except (BenchmarkError, OSError) as error:
         raise click.ClickException(str(error)) from error
-    if as_json:
-        click.echo(results.as_json(summary))
-    elif markdown:
-        click.echo(results.as_markdown(summary))
-    else:
-        results.print_table(summary)
 
 
 def _choices(option: str, text: str, known: Collection[str]) -> set[str]:
@@ -75,19 +104,48 @@ def _choices(option: str, text: str, known: Collection[str]) -> set[str]:
     return names
 
 
-async def _alternate(servers: Sequence[Server], plan: Plan, rounds: int) -> dict[str, list[Turn]]:
-    for server in servers:  # an unmeasured start fills the caches, so that every later one is a restart
-        await take_turn(server, replace(plan, cells=()))
-    turns: dict[str, list[Turn]] = {server.name: [] for server in servers}
+async def _measure(servers: Sequence[Server], plans: Sequence[Plan], rounds: int, cache: Path) -> list[Line]:
+    # Unmeasured starts install the peers and let edged try each model, so that every later one is a restart.
+    firsts = {
+        (each.product, None if each.form else plan.model): (each, plan) for plan in plans for each in servers
+    }
+    for server, plan in firsts.values():
+        await take_turn(server, replace(plan, cells=()), cache)
+    gc.freeze()  # or the collector would stall the client for milliseconds, walking all its modules
+
+    lines: dict[Row, Line] = {}
     for number in range(rounds):
-        # Every other round runs backwards, so that a machine that drifts favours nobody.
-        for server in reversed(servers) if number % 2 else servers:
-            click.echo(f"Round {number + 1} of {rounds}: {server.name}", err=True)
-            turns[server.name].append(await take_turn(server, plan))
-        if "throughput" in plan.cells:
-            floors = {cpu_row(each): floor(plan.model, each, FLOOR_SECONDS) * 1000 for each in plan.workloads}
-            turns.setdefault(results.FLOOR, []).append(Turn(floors))
-    return turns
+        for plan in plans:
+            click.echo(
+                f"Round {number + 1} of {rounds}: {plan.model.stem}, {', '.join(sorted(plan.cells))}",
+                err=True,
+            )
+            async for name, turn in _round(servers, plan, number, cache):
+                for row, figure in turn.figures.items():
+                    lines.setdefault(row, Line(row)).rounds.setdefault(name, []).append(figure)
+                for row, outcomes in turn.outcomes.items():
+                    lines[row].outcomes.setdefault(name, []).append(outcomes)
+    return list(lines.values())
+
+
+async def _round(
+    servers: Sequence[Server], plan: Plan, number: int, cache: Path
+) -> AsyncIterator[tuple[str, Turn]]:
+    # The closest rivals run next to edged, and every other round backwards, so that drift favours nobody.
+    order = sorted(servers, key=lambda server: (server.form == "ordinary", bool(server.form)))
+    for server in reversed(order) if number % 2 else order:
+        if not server.form:
+            yield server.name, await take_turn(server, plan, cache)
+            if "throughput" in plan.cells:
+                costs = zip(plan.workloads, floors(plan.model, plan.workloads, FLOOR_SECONDS), strict=True)
+                yield FLOOR, Turn({cpu_row(workload.name): cost * 1000 for workload, cost in costs})
+        elif not plan.overloads:
+            if server.form in plan.forms:
+                yield server.name, await take_turn(server, plan, cache)
+        elif server.form == "tuned":
+            yield server.name, await take_turn(replace(server, max_requests=MAX_REQUESTS), plan, cache)
+        elif not number:  # with no limit a peer collapses, and takes seconds to recover: once shows that
+            yield server.name, await take_turn(server, plan, cache)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ Call = Callable[[], Awaitable[object]]  # one request: it returns if answered an
 MAX_CALLS = 1_000_000
 GRACE = 10.0  # seconds that calls still in flight at the end are waited for
 UNANSWERED = "unanswered"  # the failure of a call that outlasts that
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 1.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Report:
     seconds: float  # from the first call's start to the last one's end
     latencies: tuple[float, ...]  # of the answered calls, in seconds, shortest first
     failures: Mapping[str, int]
+    ends: tuple[float, ...] = ()  # when each of those answers came, in seconds from the run's start
 
     @property
     def answers(self) -> int:
@@ -35,6 +38,11 @@ class Report:
     def in_time(self, deadline: float) -> int:
         """How many answers came within `deadline` seconds."""
         return sum(latency <= deadline for latency in self.latencies)
+
+    def goodput(self, deadline: float, since: float, until: float) -> float:
+        """Answers in time a second, in a part of the run that leaves out a queue's filling and draining."""
+        answers = zip(self.latencies, self.ends, strict=True)
+        return sum(latency <= deadline and since <= end < until for latency, end in answers) / (until - since)
 
     def percentile(self, percent: float) -> float:
         """The latency that this share of the answers kept to; NaN if there were none."""
@@ -60,17 +68,26 @@ async def closed_loop(
     *,
     in_flight: int,
     seconds: float,
+    back_off: bool = False,
     max_calls: int = MAX_CALLS,
     grace: float = GRACE,
     name_failure: Callable[[Exception], str] = _type_name,
 ) -> Report:
-    """Keep `in_flight` calls going, each started as another ends. This finds a server's capacity."""
+    """Keep `in_flight` calls going, each started as another ends. This finds a server's capacity.
+
+    With `back_off`, a caller whose call failed waits a random part of a limit that doubles with each failure.
+    """
     _require_positive(in_flight=in_flight, seconds=seconds, max_calls=max_calls)
     run = _Run(call, name_failure)
 
     async def caller() -> None:
+        limit = FIRST_BACKOFF
         while run.calls < max_calls and (now := perf_counter()) < run.start + seconds:
-            await run.send(now)
+            if await run.send(now):
+                limit = FIRST_BACKOFF
+            elif back_off:
+                await asyncio.sleep(min(random.uniform(0, limit), run.start + seconds - perf_counter()))
+                limit = min(2 * limit, LONGEST_BACKOFF)
 
     callers = [asyncio.create_task(caller()) for _ in range(min(in_flight, max_calls))]
     try:
@@ -96,7 +113,7 @@ async def open_loop(
     _require_positive(rate=rate, seconds=seconds, max_calls=max_calls)
     run = _Run(call, name_failure)
     planned = min(math.ceil(rate * seconds), max_calls)
-    pending: set[asyncio.Task[None]] = set()
+    pending: set[asyncio.Task[bool]] = set()
     give_up = run.start + seconds + grace
     try:
         for number in range(planned):
@@ -123,28 +140,33 @@ class _Run:
     def __init__(self, call: Call, name_failure: Callable[[Exception], str]) -> None:
         self._call = call
         self._name_failure = name_failure
-        self._latencies: list[float] = []
+        self._answers: list[tuple[float, float]] = []  # latency and end
         self._failures: Counter[str] = Counter()
         self.calls = 0
         self.start = perf_counter()
 
-    async def send(self, due: float) -> None:
+    async def send(self, due: float) -> bool:
+        """Whether it was answered."""
         self.calls += 1
         try:
             await self._call()
         except Exception as error:
             self._failures[self._name_failure(error)] += 1
-        else:
-            self._latencies.append(perf_counter() - due)
+            return False
+        now = perf_counter()
+        self._answers.append((now - due, now - self.start))
+        return True
 
     def report(self) -> Report:
         seconds = perf_counter() - self.start
-        unanswered = self.calls - len(self._latencies) - self._failures.total()
+        unanswered = self.calls - len(self._answers) - self._failures.total()
         failures = self._failures + Counter({UNANSWERED: unanswered})
-        return Report(seconds, tuple(sorted(self._latencies)), dict(failures))
+        answers = sorted(self._answers)
+        latencies, ends = (tuple(answer[part] for answer in answers) for part in (0, 1))
+        return Report(seconds, latencies, dict(failures), ends)
 
 
-async def _cancel(tasks: Collection[asyncio.Task[None]]) -> None:
+async def _cancel(tasks: Collection[asyncio.Task[object]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

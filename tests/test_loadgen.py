@@ -133,3 +133,22 @@ def test_a_cancelled_run_leaves_no_call_behind(loop, load):
 def test_a_run_without_an_end_is_refused(loop, load, seconds):
     with pytest.raises(ValueError, match="finite number above 0"):
         asyncio.run(loop(Service(0), **load, seconds=seconds))
+
+
+def test_goodput_counts_timely_answers_inside_its_window():
+    report = Report(3.0, (0.01, 0.02, 0.03, 0.04, 0.5), {}, ends=(0.1, 0.6, 2.4, 2.6, 1.0))
+    assert report.goodput(0.1, since=0.5, until=2.5) == 1.0
+
+
+def test_a_refused_caller_backs_off_further_each_time_until_it_is_answered(monkeypatch):
+    limits = []
+    monkeypatch.setattr("random.uniform", lambda least, most: limits.append(most) or 0)
+    is_answered = iter([False] * 6 + [True, False])
+
+    async def call():
+        if not next(is_answered):
+            raise ConnectionError
+
+    report = asyncio.run(closed_loop(call, in_flight=1, seconds=60, max_calls=8, back_off=True))
+    assert limits == [0.1, 0.2, 0.4, 0.8, 1.0, 1.0, 0.1]
+    assert report.answers == len(report.ends) == 1

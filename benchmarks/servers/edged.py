@@ -16,8 +16,10 @@ class Edged(GrpcServer):
             [sys.executable, "-m", "edged", "serve", model, "--grpc", address, "--http", free_address()]
         )
 
-    def request(self, model: Path, jpeg: bytes) -> bytes:
-        return v1.ClassifyRequest(model=model.stem, images=[v1.Image(data=jpeg)], top_k=5).SerializeToString()
+    def request(self, model: Path, picture: bytes) -> bytes:
+        return v1.ClassifyRequest(
+            model=model.stem, images=[v1.Image(data=picture)], top_k=5
+        ).SerializeToString()
 
     def classes(self, reply: bytes) -> Classes:
         (result,) = v1.ClassifyResponse.FromString(reply).results

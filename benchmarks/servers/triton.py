@@ -6,34 +6,26 @@ import shutil
 import sysconfig
 from pathlib import Path
 
-from benchmarks.contract import (
-    FORMS,
-    MAX_REQUESTS,
-    PEER_VARIABLES,
-    ROOT,
-    WORKERS,
-    Classes,
-    Command,
-    GrpcServer,
-)
+from benchmarks.contract import FORMS, PEER_VARIABLES, ROOT, WORKERS, Classes, Command, Server
 from benchmarks.environments import environment, site_packages
-from edged.protos import oip
+from benchmarks.wire import http1
 
 CONFIG = """
 backend: "python"
 max_batch_size: 1
-input {{ name: "jpeg" data_type: TYPE_UINT8 dims: -1 }}
+input {{ name: "picture" data_type: TYPE_UINT8 dims: -1 }}
 output {{ name: "classes" data_type: TYPE_UINT8 dims: -1 }}
 instance_group {{ kind: KIND_CPU count: {workers} }}
 parameters {{ key: "model" value {{ string_value: {model} }} }}
 parameters {{ key: "form" value {{ string_value: "{form}" }} }}
 """
-QUEUE_LIMIT = f"dynamic_batching {{ default_queue_policy {{ max_queue_size: {MAX_REQUESTS - WORKERS} }} }}"
+# With a limit Triton no longer hands a worker its next request early, and now and then stalls for 0.5 s.
+QUEUE_LIMIT = "dynamic_batching {{ default_queue_policy {{ max_queue_size: {} }} }}"
 
 
-class Triton(GrpcServer):
+class Triton(Server):
     product = "triton"
-    method = "/inference.GRPCInferenceService/ModelInfer"
+    release = "Triton 2.51"
 
     def command(self, model: Path, address: str, scratch: Path) -> Command:
         # This release's Python back end predates NumPy 2.
@@ -49,9 +41,9 @@ class Triton(GrpcServer):
             str(triton / "bin" / "tritonserver"),
             f"--backend-directory={triton / 'backends'}",
             f"--model-repository={scratch / 'models'}",
-            f"--grpc-address={host}",
-            f"--grpc-port={port}",
-            "--allow-http=false",
+            f"--http-address={host}",
+            f"--http-port={port}",
+            "--allow-grpc=false",
             "--allow-metrics=false",
             "--disable-auto-complete-config",  # which would start one more Python to ask for the config
         ]
@@ -66,16 +58,17 @@ class Triton(GrpcServer):
         (folder / "1").mkdir(parents=True)
         shutil.copy(ROOT / "benchmarks" / "user" / "triton.py", folder / "1" / "model.py")
         config = CONFIG.format(workers=WORKERS, model=json.dumps(str(model)), form=self.form)
-        (folder / "config.pbtxt").write_text(config + (QUEUE_LIMIT if self.form == "tuned" else ""))
+        if self.max_requests:
+            config += QUEUE_LIMIT.format(self.max_requests - WORKERS)
+        (folder / "config.pbtxt").write_text(config)
 
-    def request(self, model: Path, jpeg: bytes) -> bytes:
-        request = oip.ModelInferRequest(model_name="classifier", raw_input_contents=[jpeg])
-        request.inputs.add(name="jpeg", datatype="UINT8", shape=[1, len(jpeg)])
-        return request.SerializeToString()
+    def request(self, model: Path, picture: bytes) -> bytes:
+        """A raw binary request, which has no JSON to parse and is quicker than gRPC."""
+        return http1.post("/v2/models/classifier/infer", picture, "Inference-Header-Content-Length: 0")
 
     def classes(self, reply: bytes) -> Classes:
-        classes: Classes = json.loads(oip.ModelInferResponse.FromString(reply).raw_output_contents[0])
-        return classes
+        _, header_length = json.JSONDecoder().raw_decode(reply.decode())
+        return super().classes(reply[header_length:])
 
 
 SERVERS = [Triton(form) for form in FORMS]

@@ -16,8 +16,8 @@ def serve(model: Path, address: str, workers: int, tuned: bool, max_requests: in
     def load() -> None:
         thread.classifier = Classifier(model, tuned)
 
-    def classify(jpeg: bytes, context: grpc.ServicerContext) -> bytes:
-        answer: bytes = thread.classifier.classify(jpeg)
+    def classify(picture: bytes, context: grpc.ServicerContext) -> bytes:
+        answer: bytes = thread.classifier.classify(picture)
         return answer
 
     methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]]

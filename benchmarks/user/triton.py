@@ -20,6 +20,6 @@ class TritonPythonModel:
         return [self._answer(request) for request in requests]
 
     def _answer(self, request: Any) -> Any:
-        jpeg = backend.get_input_tensor_by_name(request, "jpeg").as_numpy().tobytes()
-        classes = np.frombuffer(self._classifier.classify(jpeg), np.uint8)
+        picture = backend.get_input_tensor_by_name(request, "picture").as_numpy().tobytes()
+        classes = np.frombuffer(self._classifier.classify(picture), np.uint8)
         return backend.InferenceResponse([backend.Tensor("classes", classes[None])])
