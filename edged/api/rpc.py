@@ -87,12 +87,14 @@ async def _unary(
     _: object,
     context: Context,
 ) -> bytes:
+    seconds_left = context.time_remaining()
     try:
-        with Call(core, name, context.time_remaining()) as call:
+        with Call(core, name, seconds_left) as call:
             if right is Right.PUBLIC:  # a stranger's message is never read, as it could be of any size
                 response = await method(core, call, request_type())
             else:
                 authorize(gate, context, right)
+                await core.scheduler.overload.join_group(seconds_left)
                 response = await method(core, call, await receive(gate, context, request_type))
             return response.SerializeToString()
     except EdgedError as error:

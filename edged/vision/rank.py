@@ -9,7 +9,13 @@ from edged.vision.classes import Scoring
 
 def top_classes(output: Array, scoring: Scoring, count: int) -> list[tuple[int, float]]:
     """Indices with their probabilities, best first; among equals, the lower index first."""
-    scores = output.reshape(-1).astype(np.float32)
+    stored = output.reshape(-1)
+    if stored.itemsize == 1 and not scoring.logits and scoring.classes == stored.size:
+        order = (~stored).argsort(kind="stable")[:count]  # a radix sort, quicker than any selection
+        return [
+            (index, (stored.item(index) - scoring.zero_point) * scoring.scale) for index in order.tolist()
+        ]
+    scores = stored.astype(np.float32)
     if output.dtype.kind != "f":
         scores -= scoring.zero_point
         scores *= scoring.scale

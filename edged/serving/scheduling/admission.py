@@ -6,7 +6,7 @@ work that has no time left. So the wait is predicted before a request joins the 
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from edged.errors import ResourceExhaustedError, UnavailableError
 from edged.serving.pool.pool import Pool
@@ -38,12 +38,16 @@ def check_room(
 
 
 def check_deadline(
-    queue: Queue, jobs: Sequence[Job], urgency: Urgency, pool: Pool, active: Iterable[Queue]
+    queue: Queue, jobs: Sequence[Job], urgency: Urgency, pool: Pool, active: Collection[Queue]
 ) -> None:
     if urgency.deadline == math.inf:
         return
     now = time.monotonic()
     left = urgency.deadline - now
+    first = pool.slots[queue.endpoint][0]
+    if not active and len(jobs) == 1 and first.loaded and queue.job_seconds(jobs[0], first) < left:
+        jobs[0].may_be_late = False  # the usual case, which needs none of the sums below
+        return
     slots = lanes_of(pool.slots[queue.endpoint])
     if not any(slot.loaded for slot in slots):
         worker = slots[0].worker

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 
 from edged.engines.contract import CPU
 from edged.errors import CrashError, EdgedError, EngineError, ResourceExhaustedError, UnavailableError
@@ -16,6 +17,7 @@ from edged.serving.pool.pool import Pool
 from edged.serving.pool.supervisor import Slot, Worker
 from edged.serving.scheduling.admission import check_deadline, check_room
 from edged.serving.scheduling.lanes import Errand, share_of, worthwhile
+from edged.serving.scheduling.overload import Overload
 from edged.serving.scheduling.queue import Job, Queue, Request, Urgency
 from edged.serving.scheduling.retries import after_crash, retry, second_opinion
 from edged.serving.trials import spot_check
@@ -35,6 +37,7 @@ class Scheduler:
     def __init__(self, settings: Settings, budget: Budget, pool: Pool, metrics: Metrics) -> None:
         self._settings, self._budget, self._pool, self._metrics = settings, budget, pool, metrics
         self.queues: dict[Endpoint, Queue] = {}
+        self.overload = Overload()
         self._active: dict[Queue, int] = {}  # with how many requests each holds
         self._held_bytes = 0
         self._clock = 0.0  # what the model that last had a turn had been served
@@ -56,10 +59,15 @@ class Scheduler:
             for number, task in enumerate(tasks)
         ]
         line, size = queue.line(urgency.priority), sum(job.size for job in jobs) + answer_bytes
-        check_room(
-            queue, line, len(jobs), size, self._settings.max_queue, self._held_bytes, self._budget.queue
-        )
-        check_deadline(queue, jobs, urgency, self._pool, self._active)
+        try:
+            check_room(
+                queue, line, len(jobs), size, self._settings.max_queue, self._held_bytes, self._budget.queue
+            )
+            check_deadline(queue, jobs, urgency, self._pool, self._active)
+        except ResourceExhaustedError:
+            if queue.waiting:
+                self.overload.begin()
+            raise
 
         def hold(sign: int) -> None:
             line.held_jobs += sign * len(jobs)
@@ -100,11 +108,13 @@ class Scheduler:
     def _pump(self) -> None:
         """Start batches until no model has both a job and a lane for it."""
         reserved: set[Worker] = set()
-        while any(
-            self._take_turn(queue, reserved)
-            for queue in sorted((each for each in self._active if each.waiting), key=lambda each: each.served)
-        ):
-            pass
+        while waiting := [queue for queue in self._active if queue.waiting]:
+            for queue in sorted(waiting, key=attrgetter("served")):
+                if self._take_turn(queue, reserved):
+                    break
+            else:
+                return
+        self.overload.end()
 
     def _take_turn(self, queue: Queue, reserved: set[Worker]) -> bool:
         slots, first = self._pool.slots.get(queue.endpoint, ()), next(iter(queue))
@@ -179,6 +189,7 @@ class Scheduler:
         queue, slot = errand.queue, errand.slot
         if isinstance(outcome, Done):
             queue.learn(slot, jobs, outcome, time.monotonic() - errand.start)
+            slot.check_at -= spot_check.wear(slot.row_seconds)
             if slot.loaded and errand.start > slot.check_at and slot.seat.verdict.fingerprint:
                 self._check(queue, slot, errand.cores)
         elif isinstance(outcome, CrashError):
@@ -189,7 +200,6 @@ class Scheduler:
             jobs[0].fail(outcome)
         self._pump()  # before the answers, so that the lane works while they are sent
         if isinstance(outcome, Done):
-            self._metrics.batch(slot, [errand.start - job.queued_at for job in jobs], outcome)
             for job, result in zip(jobs, outcome.results, strict=True):
                 if isinstance(result, EngineError):
                     second_opinion(self._pool, slot, job, result, str(result))
@@ -197,11 +207,15 @@ class Scheduler:
                     self._pump()
                 else:
                     _deliver(job, result)
+            waits = [errand.start - job.queued_at for job in jobs]
+            asyncio.get_running_loop().call_soon(
+                self._metrics.batch, slot, waits, outcome
+            )  # after the answers
 
     def _check(self, queue: Queue, slot: Slot, cores: int) -> None:
         """Follow a batch with a spot check, on the cores that it has just left."""
         source, expected = queue.endpoint.source, queue.row_seconds(slot)
-        slot.check_at = time.monotonic() + spot_check.interval(expected)
+        slot.check_at = time.monotonic() + spot_check.interval(slot.row_seconds)
 
         def judge(outcome: Done | EdgedError) -> None:
             known = slot.seat.verdict.fingerprint

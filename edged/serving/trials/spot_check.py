@@ -51,6 +51,11 @@ def interval(run_seconds: float) -> float:
     return max(_INTERVAL_SECONDS, _INTERVAL_RUNS * run_seconds)
 
 
+def wear(run_seconds: float) -> float:
+    """How much nearer a batch brings the next check, so that a busy runner is checked by count."""
+    return interval(run_seconds) / _INTERVAL_RUNS
+
+
 def _filling(port: Port) -> bytes:
     steps = [step * 97 % _PERIOD for step in range(_PERIOD)]
     if port.dtype == "float32":
