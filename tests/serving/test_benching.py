@@ -114,6 +114,15 @@ def test_a_spot_check_benches_an_engine_that_turns_wrong_and_keeps_it_out(rig, f
     assert factors == {2}
 
 
+def test_a_busy_engine_that_turns_wrong_is_caught_by_count(rig, fall_ill):
+    rig.wait_for_engines("wrong", "faulty")
+    fall_ill()
+    for _ in range(200):
+        assert not rig.send("wrong").failure
+    assert rig.send("wrong").is_doubled() and not usable(rig, "wrong")
+    comes_back(rig, "wrong")
+
+
 def test_an_engine_that_turns_slow_gives_way(rig, fall_ill):
     fall_ill()
     with rig.traffic("slow") as factors:
