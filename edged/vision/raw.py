@@ -10,15 +10,14 @@ from edged.frames import Frame
 from edged.vision.decode import Reserve, check_size, finish
 from edged.vision.geometry import Area, Size, fit
 from edged.vision.recipe import Recipe
+from edged.vision.resize import _HAS_SIMD, resize
 
-# For each plane, the first byte and the step of each of its channels, which are R, G, B or Y, Cb, Cr.
-_PLANES = {
-    "rgb": [[(0, 3), (1, 3), (2, 3)]],
-    "bgr": [[(2, 3), (1, 3), (0, 3)]],
-    "grey": [[(0, 1)]],
-    "nv12": [[(0, 1)], [(0, 2), (1, 2)]],
-    "yuyv": [[(0, 2), (1, 4), (3, 4)]],
-}
+_PLANES = {"rgb": ["RGB"], "bgr": ["BGR"], "grey": ["L"], "nv12": ["L", "UV"], "yuyv": ["YUYV"]}
+# Where Pillow cannot unpack a plane: the first byte and the step of each of its channels.
+_CHANNELS = {"UV": [(0, 2), (1, 2)], "YUYV": [(0, 2), (1, 4), (3, 4)]}
+# Blocks are averaged crudely, so the last step is left half again as many pixels as it needs.
+# Not so for a plane of colour, which has no fine detail.
+_SPARE, _SPARE_OF_COLOUR = 1.5, 1.0
 _BT601 = ((0.0, 1.402), (-0.344136, -0.714136), (1.772, 0.0))  # what Cb and Cr add to R, G and B
 
 
@@ -39,36 +38,46 @@ def shrink_frame(
     size, area = fit(extent, recipe)
     stride, data = frame.stride or frame.row_bytes, memoryview(frame.data)
     channels = []
-    with reserve(2 * len(data) // _factor(area[3] - area[1], size[1])):
+    with reserve(2 * len(data) // _factor(area[3] - area[1], size[1] * _SPARE)):
         for number, layout in enumerate(_PLANES[frame.format]):
             shape = (frame.row_bytes, frame.height >> number)  # a second plane has half of the rows
             rows = data[number * stride * frame.height :]
             plane = Image.frombuffer("L", shape, rows, "raw", "L", stride, 1)  # type: ignore[arg-type]
             channels += _shrink_plane(plane, layout, extent, size, area)
-    image = Image.merge("RGB" if len(channels) == 3 else "L", channels)
+    image = Image.merge("RGB", channels) if len(channels) == 3 else channels[0]
     if frame.format in ("nv12", "yuyv"):
         image = image.convert("RGB", _FULL_RANGE if frame.full_range else _VIDEO_RANGE)
     return finish(image, recipe, extent)
 
 
-def _shrink_plane(
-    plane: Image.Image, layout: list[tuple[int, int]], extent: Size, size: Size, area: Area
-) -> list[Image.Image]:
+def _shrink_plane(plane: Image.Image, layout: str, extent: Size, size: Size, area: Area) -> list[Image.Image]:
     """Averaging rows needs no knowledge of the channels, so it comes first and reads the frame in place."""
-    left, top, right, bottom = area
-    down = plane.height / extent[1]
-    rows = _factor((bottom - top) * down, size[1])
-    lines = np.asarray(plane.reduce((1, rows)))
-    channels = []
-    for first, step in layout:
-        channel = Image.fromarray(np.ascontiguousarray(lines[:, first::step]))
-        across = channel.width / extent[0]
-        columns = _factor((right - left) * across, size[0])
-        box = (left * across / columns, top * down / rows, right * across / columns, bottom * down / rows)
-        channels.append(channel.reduce((columns, 1)).resize(size, Image.Resampling.BILINEAR, box))
-    return channels
+    spare = _SPARE_OF_COLOUR if layout == "UV" else _SPARE
+    top, bottom = (edge * plane.height / extent[1] for edge in area[1::2])
+    if _HAS_SIMD and bottom - top > size[1]:
+        plane = resize(plane, (plane.width, size[1]), (0, top, plane.width, bottom))
+        top, bottom = 0, size[1]
+    rows = _factor(bottom - top, size[1] * spare)
+    if layout != "L" and rows > 1:
+        plane, top, bottom, rows = plane.reduce((1, rows)), top / rows, bottom / rows, 1
+    shrunk = []
+    for part in _unpacked(plane, layout):
+        left, right = (edge * part.width / extent[0] for edge in area[::2])
+        columns = 1 if _HAS_SIMD else _factor(right - left, size[0] * spare)
+        box = (left / columns, top / rows, right / columns, bottom / rows)
+        shrunk.append(resize(part.reduce((columns, rows)) if columns * rows > 1 else part, size, box))
+    return shrunk
 
 
-def _factor(have: float, need: int) -> int:
-    """Blocks are averaged crudely, so the last step is left half again as many pixels as it needs."""
-    return max(int(have / need / 1.5), 1)
+def _unpacked(plane: Image.Image, layout: str) -> list[Image.Image]:
+    """One picture in RGB, or one for each channel."""
+    if layout == "L":
+        return [plane]
+    if layout not in _CHANNELS:
+        return [Image.frombytes("RGB", (plane.width // 3, plane.height), plane.tobytes(), "raw", layout)]
+    lines = np.asarray(plane)
+    return [Image.fromarray(np.ascontiguousarray(lines[:, first::step])) for first, step in _CHANNELS[layout]]
+
+
+def _factor(have: float, need: float) -> int:
+    return max(int(have / need), 1)

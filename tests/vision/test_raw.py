@@ -15,6 +15,13 @@ from tests.vision.support import port, raw_frame, recipe
 PHOTO = Image.open(SAMPLE).resize((322, 202))
 
 
+@pytest.fixture(params=["as installed", "without SIMD"])
+def each_resizer(request, monkeypatch):
+    if request.param == "without SIMD":
+        monkeypatch.setattr("edged.vision.raw._HAS_SIMD", False)
+        monkeypatch.setattr("edged.vision.resize._HAS_SIMD", False)
+
+
 def sized(channels=3, **keys):
     return recipe(port((1, 40, 48, channels)), normalize="raw", **keys)
 
@@ -22,7 +29,7 @@ def sized(channels=3, **keys):
 @pytest.mark.parametrize("resize", ["stretch", "letterbox", "crop"])
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("kind", PIXEL_BYTES)
-def test_a_padded_frame_is_read_as_the_file_would_be(kind, channels, resize):
+def test_a_padded_frame_is_read_as_the_file_would_be(kind, channels, resize, each_resizer):
     how = sized(channels, resize=resize)
     found = shrink_frame(raw_frame(PHOTO, kind, padding=13), how)
     expected = decode(encoded(PHOTO.convert("L") if kind == "grey" else PHOTO, "PPM"), how)
@@ -53,6 +60,15 @@ def test_colours_come_back_over_their_whole_range(colour, kind, full_range):
 def test_a_frame_that_does_not_add_up_is_refused(change, message):
     with pytest.raises(InvalidArgumentError, match=message):
         replace(Frame(bytes(48), "nv12", 8, 4), **change).check()
+
+
+@pytest.mark.parametrize("size", [(2, 2), (2, 4000), (4000, 2), (48, 40), (50, 42)])
+@pytest.mark.parametrize("resize", ["stretch", "letterbox", "crop"])
+@pytest.mark.parametrize("kind", PIXEL_BYTES)
+def test_frames_of_odd_proportions(kind, resize, size, each_resizer):
+    found = shrink_frame(raw_frame(Image.new("RGB", size, "white"), kind, padding=3), sized(resize=resize))
+    assert found.size == (48, 40)
+    assert np.asarray(found).max() >= 253
 
 
 def test_max_pixels_holds_for_frames():
