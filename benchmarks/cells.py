@@ -9,14 +9,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import psutil
 
 from benchmarks import processes
 from benchmarks.contract import BenchmarkError, Server, free_address
 from benchmarks.plans import Plan
-from benchmarks.results import Row, cpu_row
+from benchmarks.results import NOISE, Row, cpu_row
 from benchmarks.wire import CallError, Send, name_failure
 from benchmarks.workloads import Picture, Workload
 from edged.loadgen import Report, closed_loop, open_loop
@@ -25,8 +25,11 @@ IN_FLIGHT = 8
 CROWD = 200
 DEADLINE = 0.1
 PATIENCE = 60.0  # seconds for a start, and the timeout of calls in cells that have no deadline
-WARM_UP = 0.2
+WARM_UP = 0.15
+GLANCE = 0.05  # seconds that show whether a server is at work
 RAMP = 0.5  # seconds of an overload that are not counted: an empty queue flatters any server
+# Of a run's length. The targets are read from edged's figure, and a collapse takes no time to show.
+OVERLOAD_SHARES = {"": 2.0, "tuned": 0.8, "ordinary": 0.4}
 MIB = 1 << 20
 
 _Loop = Callable[..., Awaitable[Report]]
@@ -50,7 +53,7 @@ async def take_turn(server: Server, plan: Plan, cache: Path) -> Turn:
             with processes.running(command, log, abrupt=bool(server.form)) as process:
                 await _first_answer(server, process, address, plan)
                 start = time.perf_counter() - started
-                await _settle(process)
+                await _settle(process, GLANCE if server.form else 0.3)  # edged pauses between trials
                 if hosts := processes.open_hosts(process):
                     raise BenchmarkError(f"it has sockets on {', '.join(hosts)}; expected only loopback")
                 async with server.connect(address) as send:
@@ -78,9 +81,9 @@ async def _first_answer(server: Server, process: psutil.Popen, address: str, pla
     raise BenchmarkError(f"it exited with status {process.returncode} before its first answer")
 
 
-async def _settle(process: psutil.Process) -> None:
+async def _settle(process: psutil.Process, seconds: float) -> None:
     give_up = time.perf_counter() + PATIENCE
-    while not await asyncio.to_thread(processes.is_idle, process):
+    while not await asyncio.to_thread(processes.is_idle, process, seconds):
         if time.perf_counter() > give_up:
             raise BenchmarkError(f"it was still busy after {PATIENCE:.0f} s without a call")
 
@@ -114,6 +117,7 @@ class _Meter:
 
     async def measure(self) -> Turn:
         cells, figures = self._plan.cells, self._turn.figures
+        start, others = time.perf_counter(), processes.others_cpu_seconds(self._process)
         if "throughput" in cells or "memory" in cells:
             for workload in self._plan.workloads:
                 await self._throughput(workload)
@@ -125,6 +129,8 @@ class _Meter:
             figures[Row("Memory after load, MiB")] = processes.pss_alone(self._process) / MIB
         if self._plan.overloads:
             await self._overloads()
+        others = processes.others_cpu_seconds(self._process) - others
+        figures[NOISE] = others / (time.perf_counter() - start)
         return self._turn
 
     async def _run(self, loop: _Loop, workload: Workload, timeout: float, seconds: float) -> Report:
@@ -160,27 +166,33 @@ class _Meter:
         figures[cpu_row(workload.name)] = server_cpu / report.answers * 1000
         figures[Row(workload.name, 2, kind="client")] = client_cpu / report.answers * 1000
 
+    async def _capacity(self, seconds: float) -> float:
+        await _settle(self._process, GLANCE)  # some servers work off calls that nobody waits for
+        return _usual_rate(await self._steady(self._first, IN_FLIGHT, seconds))
+
     async def _overloads(self) -> None:
-        """Capacity is taken right before them, since a shared machine's speed drifts within seconds."""
+        """Capacity is taken on both sides of each, since a virtual machine's speed drifts within seconds."""
+        seconds = self._plan.seconds * OVERLOAD_SHARES[self._server.form]
         await self._steady(self._first, IN_FLIGHT, WARM_UP)
-        capacity = _usual_rate(await self._steady(self._first, IN_FLIGHT, self._plan.seconds))
+        before = await self._capacity(seconds * 0.4)
         crowd = partial(closed_loop, in_flight=CROWD, back_off=True)
         loads: list[tuple[str, _Loop, float]] = []
         if "overload" in self._plan.cells:
-            loads += [("Goodput at twice capacity", partial(open_loop, rate=2 * capacity), DEADLINE)]
+            loads += [("Goodput at twice capacity", partial(open_loop, rate=2 * before), DEADLINE)]
         if "crowd" in self._plan.cells:
-            loads += [(f"Throughput with {CROWD} patient callers", crowd, math.inf)]
             loads += [(f"Goodput with {CROWD} callers", crowd, DEADLINE)]
-        for number, (title, loop, deadline) in enumerate(loads):
-            if number:
-                await _settle(self._process)  # some servers work off calls that nobody waits for
-            end = RAMP + self._plan.seconds
-            report = await self._run(loop, self._first, min(deadline, PATIENCE), end)
+            loads += [(f"Throughput with {CROWD} patient callers", crowd, math.inf)]
+        for title, loop, deadline in loads:
+            report = await self._run(loop, self._first, min(deadline, PATIENCE), RAMP + seconds)
+            after = await self._capacity(seconds * 0.4)
             row = Row(f"{title}, % of capacity", more_is_better=True)
-            self._turn.figures[row] = report.goodput(deadline, RAMP, end) / capacity * 100
+            self._turn.figures[row] = (
+                report.goodput(deadline, RAMP, RAMP + seconds) / mean((before, after)) * 100
+            )
             in_time = report.in_time(deadline)
             self._turn.outcomes[row] = {
                 "in time": in_time,
                 "late": report.answers - in_time,
                 **report.failures,
             }
+            before = after

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.cells import CROWD, DEADLINE, IN_FLIGHT, RAMP
-from benchmarks.contract import MAX_REQUESTS, WORKERS, Server
+from benchmarks.cells import CROWD, DEADLINE, IN_FLIGHT, OVERLOAD_SHARES, RAMP
+from benchmarks.contract import FORMS, MAX_REQUESTS, WORKERS, Server
 from benchmarks.plans import OTHERS_SHARE, Plan
 from edged.loadgen import FIRST_BACKOFF, LONGEST_BACKOFF
 
@@ -30,13 +30,15 @@ def describe(servers: Sequence[Server], plans: Sequence[Plan], rounds: int, seco
     if peers:
         notes[-1] += f""" The peers are {peers}, each with {WORKERS} single-thread workers. Ordinary code
         opens and resizes the picture; tuned code decodes it at reduced size."""
+    edged, ordinary, tuned = (seconds * OVERLOAD_SHARES[form] for form in ("", *FORMS))
     notes += [
-        f"""Goodput counts answers within {DEADLINE * 1000:.0f} ms on {plan.workloads[0].name}, for
-        {seconds:g} s after the first {RAMP:g} s, as a share of the server's own capacity just before. Twice
+        f"""Goodput counts answers within {DEADLINE * 1000:.0f} ms on {plan.workloads[0].name}, from
+        {RAMP:g} s into an overload, as a share of the server's own capacity just before and after. Twice
         capacity is an open loop. Each of {CROWD} callers calls again as soon as it has an answer; after a
         refusal or a timeout it waits a random part of {FIRST_BACKOFF:g} s, doubling to {LONGEST_BACKOFF:g} s.
-        Patient callers set no tight deadline. In these rows tuned peers are limited by hand to {MAX_REQUESTS}
-        requests, and ordinary ones have no limit and one round."""
+        Patient callers set no tight deadline. edged is counted for {edged:g} s; tuned peers, limited by hand
+        to {MAX_REQUESTS} requests, for {tuned:g} s; ordinary ones, with no limit, for {ordinary:g} s in one
+        round."""
         for plan in plans
         if plan.overloads
     ]

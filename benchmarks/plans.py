@@ -12,7 +12,7 @@ from benchmarks.workloads import SHARED, Workload, load_workload, load_workloads
 CELLS = ("throughput", "latency", "memory", "overload", "crowd", "start", "others")
 OVERLOADS = {"overload", "crowd"}
 MODEL = SHARED / "models" / "mobilenet_v2_uint8.tflite"
-OTHERS_SHARE = 0.5  # of a run's length, for the other pictures and models
+OTHERS_SHARE = 0.4  # of a run's length, for the other pictures and models
 
 _IMAGES = SHARED / "images"
 _FRAMES, _PHOTOS = "1080p frames", "500 × 375 photos"

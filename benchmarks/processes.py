@@ -74,11 +74,19 @@ def cpu_seconds(server: psutil.Process) -> float:
     return sum(each.user + each.system + each.children_user + each.children_system for each in times)
 
 
-def is_idle(server: psutil.Process) -> bool:
+def others_cpu_seconds(server: psutil.Process) -> float:
+    """A clock of the CPU time that goes to neither it nor this process, a hypervisor's share included."""
+    machine = psutil.cpu_times()
+    spare = machine.idle + machine.iowait
+    # Idle time is counted exactly, where busy time is only sampled.
+    return time.monotonic() * (os.cpu_count() or 1) - spare - cpu_seconds(server) - time.process_time()
+
+
+def is_idle(server: psutil.Process, seconds: float = 0.3) -> bool:
     """Watches it for a moment. What a server still does after its first answer belongs to its start."""
     with suppress(psutil.NoSuchProcess):
         children, before = server.children(), cpu_seconds(server)
-        time.sleep(0.3)
+        time.sleep(seconds)
         return server.children() == children and cpu_seconds(server) - before < 0.015
     return False
 

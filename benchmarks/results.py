@@ -17,7 +17,11 @@ class Row:
     title: str
     decimals: int = 0
     more_is_better: bool = False
-    kind: Literal["cell", "cpu", "client"] = "cell"  # the last two are CPU-ms, titled with their workload
+    # A server's and the client's CPU-ms are titled with their workload alone.
+    kind: Literal["cell", "cpu", "client", "noise"] = "cell"
+
+
+NOISE = Row("Cores that other programs took", 2, kind="noise")
 
 
 def cpu_row(workload: str) -> Row:

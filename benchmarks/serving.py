@@ -21,7 +21,7 @@ from edged.files import replacing
 
 SERVERS = all_servers()
 PAGE = ROOT / "docs" / "performance.md"
-FLOOR_SECONDS = 0.4
+FLOOR_SECONDS = 0.3
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -48,7 +48,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "which --model and --image leave out.  [default: all]",
 )
 @click.option("--rounds", type=click.IntRange(1, 100), default=3, help="Turns that each server gets.")
-@click.option("--seconds", type=click.FloatRange(0.1, 600), default=1.5, help="The length of each run.")
+@click.option("--seconds", type=click.FloatRange(0.1, 600), default=1.25, help="The length of each run.")
 @click.option(
     "--save", type=click.Path(dir_okay=False, path_type=Path), help="Keep every round's figures as JSON."
 )

@@ -14,6 +14,7 @@ from benchmarks.results import FLOOR, Line, Run, Spread
 from edged.files import replacing
 
 START, END = "<!-- make bench -->", "<!-- end of make bench -->"
+_NOISY = 0.1  # cores
 
 _Grid = Sequence[Sequence[str]]  # the header first
 
@@ -68,6 +69,12 @@ def _notes(run: Run) -> Iterator[str]:
             "with no server. "
             f"The client's own {min(costs):.2f} to {max(costs):.2f} CPU-ms a request are not in the "
             "CPU times."
+        )
+    noise = [cores for line in run.of_kind("noise") for turns in line.rounds.values() for cores in turns]
+    if disturbed := [cores for cores in noise if cores > _NOISY]:
+        yield (
+            f"The machine was not quiet: in {len(disturbed)} of {len(noise)} turns other programs took over "
+            f"{_NOISY} of a core, and at most {max(disturbed):.2f}."
         )
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import chart, tables
 from benchmarks.contract import BenchmarkError
-from benchmarks.results import Line, Row, Run, Spread, cpu_row, from_json, to_json
+from benchmarks.results import NOISE, Line, Row, Run, Spread, cpu_row, from_json, to_json
 
 RATE = Line(
     Row("Requests/s, <a|b>", more_is_better=True),
@@ -41,6 +41,12 @@ def test_the_tables_name_the_best_peers_and_list_them_all():
     assert f"{title} - / 180 | 100 / 150 |" in lines
     assert "| photos | 3.50 (3.00-4.00) |  | quick 4.50 | 3.00 | 0.50 (-0.10 to 1.00) |" in lines
     assert "- On two cores." in lines
+
+
+@pytest.mark.parametrize(("cores", "is_told"), [(0.02, False), (0.8, True)])
+def test_a_disturbed_run_says_so(cores, is_told):
+    run = Run([], [RATE, Line(NOISE, {"edged": [0.0, cores]})])
+    assert ("not quiet: in 1 of 2 turns" in tables.as_markdown(run)) == is_told
 
 
 def test_the_chart_draws_wins_to_the_right_of_one_and_losses_to_the_left():
