@@ -15,6 +15,7 @@ from dataclasses import replace
 from edged.api.access import Access, check_exposure
 from edged.api.tls import load_tls
 from edged.board import systemd
+from edged.board.affinity import keep_together
 from edged.board.process import release_memory, tame_malloc
 from edged.engines.registry import check_names
 from edged.errors import ModelError, SettingsError
@@ -93,6 +94,7 @@ async def serve(
         log.info("listening: gRPC on %s, HTTP on %s%s", address, http, f", socket {path}" if path else "")
 
         stack.enter_context(reporting(core))  # only now, as READY also means that it listens
+        stack.push_async_callback(_cancel, asyncio.create_task(keep_together()))
         stopping = asyncio.create_task(stop.wait())
         await asyncio.wait((loading, stopping), return_when=asyncio.FIRST_COMPLETED)
         if loading.done():

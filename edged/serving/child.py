@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from edged.board.affinity import on_all_cores
 from edged.errors import CrashError, EdgedError
 from edged.logs import log, repeated
 from edged.serving import wire
@@ -156,15 +157,16 @@ class Child:
         descriptors = [end.fileno() for end in theirs]
         self._last_words, self._unfinished = "", b""
         try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "edged.serving.worker", *map(str, descriptors)],
-                pass_fds=descriptors,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env=os.environ | _ENVIRONMENT,
-                process_group=0,  # Ctrl-C is for the front, which needs its workers to drain
-            )
+            with on_all_cores():
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "edged.serving.worker", *map(str, descriptors)],
+                    pass_fds=descriptors,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    env=os.environ | _ENVIRONMENT,
+                    process_group=0,  # Ctrl-C is for the front, which needs its workers to drain
+                )
         except OSError as error:
             raise CrashError(f"cannot start a process: {error.strerror}") from error
         finally:

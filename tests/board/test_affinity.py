@@ -1,0 +1,29 @@
+import os
+import time
+
+import psutil
+import pytest
+
+from tests.daemon import Daemon, wait_for
+from tests.models import colour_model, picture
+
+CORES = os.sched_getaffinity(0)
+
+
+@pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
+def test_a_working_front_keeps_to_one_core_but_its_workers_and_an_idle_one_do_not(tmp_path):
+    with Daemon(colour_model(tmp_path), "--engine", "reference", home=tmp_path) as daemon:
+        front = psutil.Process(daemon.process.pid)
+
+        def is_together():
+            assert daemon.client.classify(picture("red"))[0].label == "red"
+            time.sleep(0.005)
+            return len(front.cpu_affinity()) == 1
+
+        wait_for(is_together)
+        (worker,) = daemon.children()
+        worker.kill()
+        wait_for(is_together)
+        (successor,) = daemon.children()
+        assert successor != worker and set(successor.cpu_affinity()) == CORES
+        wait_for(lambda: all(os.sched_getaffinity(thread.id) == CORES for thread in front.threads()))
