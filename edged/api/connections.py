@@ -4,6 +4,7 @@ import asyncio
 import os
 import resource
 import socket
+import stat
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,26 +21,39 @@ async def limit_connections(port: int, path: Path | None, limit: int) -> None:
     # Once gRPC 1.51 has run out of descriptors, it never accepts a connection again.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
+    peers: dict[int, str] = {}
     while True:
         await asyncio.sleep(_LOOK_SECONDS)
         with suppress(OSError):
             if len(names := os.listdir("/proc/self/fd")) > limit:  # noqa: PTH208 (no Path for each)
-                _trim(sorted(map(int, names)), port, path, limit)
+                peers = _trim(sorted(map(int, names)), peers, port, path, limit)
 
 
-def _trim(descriptors: list[int], port: int, path: Path | None, limit: int) -> None:
-    def peer(connection: socket.socket) -> str | None:
+def _trim(
+    descriptors: list[int], known: dict[int, str], port: int, path: Path | None, limit: int
+) -> dict[int, str]:
+    """Gives the peers by inode, to be `known` next time: asking a socket costs many times a `stat`."""
+
+    def peer(connection: socket.socket) -> str:
         own = connection.getsockname()
         if connection.family == socket.AF_UNIX:
-            return "the socket" if own == str(path) and connection.getpeername() is not None else None
+            return "the socket" if own == str(path) and connection.getpeername() is not None else ""
         is_ours = connection.family in (socket.AF_INET, socket.AF_INET6) and own[1] == port
-        return connection.getpeername()[0] if is_ours else None
+        return connection.getpeername()[0] if is_ours else ""
 
-    by_peer = defaultdict(list)
+    by_peer, peers = defaultdict(list), {}
     for descriptor in descriptors:
-        with suppress(OSError), _borrowed(descriptor) as connection:
-            if address := peer(connection):
-                by_peer[address].append(descriptor)
+        try:
+            if not stat.S_ISSOCK((status := os.fstat(descriptor)).st_mode):
+                continue
+            if (address := known.get(status.st_ino)) is None:
+                with _borrowed(descriptor) as connection:
+                    address = peer(connection)
+        except OSError:  # closed meanwhile, or a listener
+            continue
+        peers[status.st_ino] = address
+        if address:
+            by_peer[address].append(descriptor)
     surplus = sum(map(len, by_peer.values())) - limit
     if surplus > 0:
         repeated.warning("closing %d gRPC connections, as max_connections is %d", surplus, limit)
@@ -48,6 +62,7 @@ def _trim(descriptors: list[int], port: int, path: Path | None, limit: int) -> N
         with suppress(OSError), _borrowed(by_peer[address].pop()) as connection:
             if peer(connection) == address:  # gRPC's threads may have reused the number
                 connection.shutdown(socket.SHUT_RDWR)
+    return peers
 
 
 @contextmanager
