@@ -5,25 +5,44 @@ others wait in their senders. Slow ones give up their turn, and are held to the 
 """
 
 import asyncio
-from collections import deque
+import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
+import grpc
+
+from edged.api.turns import Turns
 from edged.board.process import release_memory, resident_memory
 from edged.errors import DeadlineExceededError, EdgedError, ResourceExhaustedError
 
 T = TypeVar("T")
 
 _TURNS = 4
+_NARROW_SECONDS = 1.0  # after a large message, more of its kind are expected, and are read one at a time
 _TICK_SECONDS = 0.1
+# Loopback carries a whole budget in one tick, so memory is looked at more often in a read's first ticks.
+_LOOK_SECONDS, _WATCHED_TICKS = 0.01, 10
+_LOOKS_OF_GRACE = 5  # a small message is read in fewer turns of the event loop, however long those take
+_FORGET_SECONDS = 60.0  # growth that lasts so long is not that of messages on their way
+_MODEST_ALLOWANCE = 3  # times max_bytes, before modest messages are refused as well
+_QUIET_BYTES = 256 << 10  # between two looks, if the streams that have turns are sending nothing large
+
+
+class _Call(Protocol):
+    async def read(self) -> object: ...
+
+    def peer(self) -> str: ...
 
 
 @dataclass(eq=False)
 class _Read:
     timeout: asyncio.Timeout
-    has_turn: bool
+    turn: Turns | None  # where it has one from
     is_patient: bool
+    is_modest: bool
+    looks_before: int
     ticks: int = 0
     error: EdgedError | None = None
 
@@ -33,85 +52,122 @@ class Intake:
         """`held` gives the bytes of the requests that have been accepted, which are counted elsewhere."""
         self._max_bytes, self._max_waiting, self._seconds, self._held = max_bytes, max_waiting, seconds, held
         self._reads: dict[_Read, None] = {}  # oldest first
-        self._waiting: deque[asyncio.Future[None]] = deque()
-        self._free = _TURNS
+        # Streams have turns of their own, since one that has a turn may be sending nothing at all.
+        self._turns, self._stream_turns = Turns(_TURNS, max_waiting), Turns(_TURNS, max_waiting)
         self._has_moved = False
-        self._baseline: int | None = None
-        self._timer: asyncio.TimerHandle | None = None
+        self._baseline, self._grown, self._measured_at = 0.0, 0.0, -_FORGET_SECONDS
+        self._looks = 0
+        self._ticker: asyncio.TimerHandle | None = None
+        self._looker: asyncio.TimerHandle | None = None
 
-    async def read(self, receive: Callable[[], Awaitable[T]], is_patient: bool = False) -> T:
-        """What `receive` gives. Be patient for a stream's next message, which may not come for hours."""
-        if not is_patient:
-            if self._free:
-                self._free -= 1
-            else:
-                await self._wait()
-        read = _Read(asyncio.timeout(None), not is_patient, is_patient)
+    def read_grpc(
+        self, call: _Call, is_patient: bool = False, may_be_large: bool = False
+    ) -> Awaitable[object]:
+        """Shielded, since gRPC never frees a message that arrives for a read that was cancelled."""
+        return self.read(lambda: asyncio.shield(_next_message(call)), is_patient, call.peer, may_be_large)
+
+    async def read(
+        self,
+        receive: Callable[[], Awaitable[T]],
+        is_patient: bool = False,
+        peer: Callable[[], str] = str,
+        may_be_large: bool = False,
+    ) -> T:
+        """What `receive` gives. Be patient for a stream's next message, which may not come for hours.
+
+        Each `peer` has its share of the turns. A patient read is modest unless it `may_be_large`: it needs no
+        turn, and is the last to be refused.
+        """
+        is_modest = is_patient and not may_be_large
+        if turn := None if is_modest else self._stream_turns if is_patient else self._turns:
+            await turn.take(peer)
+        read = _Read(asyncio.timeout(None), turn, is_patient, is_modest, self._looks)
         self._reads[read] = None
-        self._timer = self._timer or asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+        if not self._ticker:
+            self._growth()  # for a baseline from before anything arrives
+            self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+        if not (self._looker or is_modest):
+            self._looker = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
         try:
             async with read.timeout:
-                return await receive()
+                message = await receive()
+            if turn and isinstance(message, bytes) and len(message) > self._max_bytes / _TURNS:
+                turn.narrow(_NARROW_SECONDS)
+            return message
         except TimeoutError:
             if read.error:
                 raise read.error from None
             raise
         finally:
+            read.error = None  # its traceback leads back here, and that loop would hold what had arrived
             del self._reads[read]
-            self._has_moved |= read.has_turn
-            self._give_way(read)
-
-    async def _wait(self) -> None:
-        if len(self._waiting) >= self._max_waiting:
-            raise ResourceExhaustedError(f"{self._max_waiting:,} requests are already waiting to be read")
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting.append(turn)
-        try:
-            await turn
-        except asyncio.CancelledError:
-            if not turn.cancelled():
-                self._pass_turn()
-            elif turn in self._waiting:
-                self._waiting.remove(turn)
-            raise
-
-    def _give_way(self, read: _Read) -> None:
-        if read.has_turn:
-            read.has_turn = False
-            self._pass_turn()
-
-    def _pass_turn(self) -> None:
-        while self._waiting:
-            if not (turn := self._waiting.popleft()).done():
-                turn.set_result(None)
-                return
-        self._free += 1
+            self._has_moved |= read.turn is self._turns
+            _give_way(read)
 
     def _tick(self) -> None:
+        has_room = self._shed() < self._max_bytes / 2 and len(self._reads) < self._max_waiting
         reads = [read for read in self._reads if not read.error]
-        self._timer = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick) if reads else None
-        slow = [read for read in reads if read.ticks]
+        self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick) if reads else None
+        is_stuck, self._has_moved = not self._has_moved, False
         for read in reads:
             read.ticks += 1
-        growth = self._growth(len(slow))
-        is_stuck, self._has_moved = not self._has_moved, False
-        for place, read in enumerate(slow):
             if not read.is_patient and read.ticks * _TICK_SECONDS > self._seconds:
                 _end(read, DeadlineExceededError(f"the message did not arrive in {self._seconds:g} seconds"))
-            elif growth > self._max_bytes and place >= len(slow) / 2:
-                _end(read, ResourceExhaustedError("too many large messages are arriving at once; try again"))
-            elif is_stuck and growth < self._max_bytes / 2 and len(reads) < self._max_waiting:
-                self._give_way(read)
+            elif read.ticks > 1 and (is_stuck or read.is_patient) and has_room:
+                _give_way(read)
 
-    def _growth(self, slow: int) -> int:
-        """Of this process, since slow reads began to overlap. One alone is bounded by max_message."""
-        if slow < 2:
-            self._baseline = None
-            return 0
-        self._baseline = self._baseline or resident_memory()
-        if resident_memory() - self._baseline - self._held() > self._max_bytes / 2:
+    def _look(self) -> None:
+        self._looker = None
+        if new := [read for read in self._reads if not read.is_modest and read.ticks < _WATCHED_TICKS]:
+            self._looker = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
+            before = self._grown
+            if self._shed() < min(before + _QUIET_BYTES, self._max_bytes / 2):
+                for read in (read for read in new if read.is_patient):
+                    _give_way(read)
+
+    def _shed(self) -> float:
+        """Past the limit, one slow message goes on, which max_message bounds. Gives the growth."""
+        self._looks += 1
+        if (growth := self._growth()) > self._max_bytes:
+            slow = [
+                read
+                for read in self._reads
+                if self._looks - read.looks_before >= _LOOKS_OF_GRACE
+                and (not read.is_modest or growth > _MODEST_ALLOWANCE * self._max_bytes)
+                and not read.error
+            ]
+            slow.sort(key=lambda read: read.is_patient)  # an older stream may be sending nothing at all
+            for read in slow[1:]:
+                if read.turn:
+                    read.turn.narrow(_NARROW_SECONDS)
+                _end(read, ResourceExhaustedError("too many large messages are arriving at once; try again"))
+        return growth
+
+    def _growth(self) -> float:
+        """Of this process lately, beyond accepted requests and the first bytes of those that wait."""
+        waiting = self._turns.waiting + self._stream_turns.waiting
+        known = self._held() + self._max_bytes * waiting / self._max_waiting
+        now, resident = time.monotonic(), resident_memory()
+        forgotten = min((now - self._measured_at) / _FORGET_SECONDS, 1)
+        self._baseline += forgotten * max(resident - known - self._baseline, 0)
+        if resident - known - self._baseline > self._max_bytes / 2:
             release_memory()  # what is free must not count
-        return resident_memory() - self._baseline - self._held()
+            resident = resident_memory()
+        self._baseline, self._measured_at = min(self._baseline, resident), now
+        self._grown = resident - known - self._baseline
+        return self._grown
+
+
+async def _next_message(call: _Call) -> object:
+    with suppress(grpc.aio.BaseError):  # the call has ended, and nobody waits for this any more
+        return await call.read()
+    return None
+
+
+def _give_way(read: _Read) -> None:
+    turn, read.turn = read.turn, None
+    if turn:
+        turn.give_back()
 
 
 def _end(read: _Read, error: EdgedError) -> None:

@@ -55,13 +55,9 @@ def streams_handler(
 
 class _Stream:
     def __init__(self, core: Core, gate: Gate, name: str, streamed: Streamed, context: Context) -> None:
-        self._core, self._gate, self._name, self._streamed, self._context = (
-            core,
-            gate,
-            name,
-            streamed,
-            context,
-        )
+        self._core, self._gate, self._context = core, gate, context
+        self._name, self._streamed = name, streamed
+        self._max_bytes = core.budget.queue // _SHARE_OF_QUEUE
         self._next: tuple[int, Opened, int] | None = None  # read and not yet begun: number, frame and bytes
         self._begun: deque[tuple[asyncio.Task[bytes], int]] = deque()  # and not yet sent, with their bytes
         self._last_begun = -1  # by its number
@@ -76,6 +72,7 @@ class _Stream:
                 if self._begun and self._begun[0][0].done():
                     await self._context.write(self._begun[0][0].result())
                     self._begun.popleft()
+                    self._has_room.set()
                 else:
                     await self._has_changed.wait()
                     self._has_changed.clear()
@@ -90,25 +87,26 @@ class _Stream:
                     task.exception()  # the caller has gone, so there is nobody to tell
             self._begun.clear()
             self._next = None
+            del reading, task  # an error's traceback leads back here, and that loop would hold a message
 
     async def _read(self) -> None:
         """Not reading is what makes the sender wait; a frame that may be dropped never does."""
-        number = 0
-        while isinstance(content := await self._gate.intake.read(self._context.read, is_patient=True), bytes):
+        receive = partial(self._gate.intake.read_grpc, self._context, is_patient=True)
+        number, was_large = 0, True
+        while isinstance(content := await receive(may_be_large=was_large), bytes):
             if self._core.is_draining:
                 raise UnavailableError("the daemon is shutting down")
             try:
-                self._next = (
-                    number,
-                    self._streamed.open(self._streamed.message_type.FromString(content)),
-                    len(content),
-                )
+                frame = self._streamed.open(self._streamed.message_type.FromString(content))
             except DecodeError as error:
                 expected = self._streamed.message_type.DESCRIPTOR.full_name
                 raise InvalidArgumentError(f"message {number} is not a {expected}") from error
-            number, content = number + 1, b""
+            size, is_droppable = len(content), frame.is_droppable
+            self._next, number, was_large = (number, frame, size), number + 1, size > self._max_bytes / 2
+            del content, frame
             self._begin()
-            while self._next and not self._next[1].is_droppable:
+            # The next frame is likely as large as this one, and until it may begin, nothing would count it.
+            while not is_droppable and (self._next or not self._fits(size)):
                 self._has_room.clear()
                 await self._has_room.wait()
 
@@ -122,10 +120,13 @@ class _Stream:
             self._last_begun = number
             self._has_room.set()
 
+    def _fits(self, size: int) -> bool:
+        return not self._begun or size + sum(held for _, held in self._begun) <= self._max_bytes
+
     def _may_begin(self, frame: Opened, size: int) -> bool:
         if not self._begun:
             return True
-        if size + sum(held for _, held in self._begun) > self._core.budget.queue // _SHARE_OF_QUEUE:
+        if not self._fits(size):
             return False
         lanes, rows = self._core.width(frame.model)
         if frame.is_droppable:  # it would only grow old in a queue, where no newer one can replace it

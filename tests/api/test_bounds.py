@@ -59,6 +59,10 @@ def resident(daemon):
     return psutil.Process(daemon.process.pid).memory_info().rss
 
 
+def peak(daemon):
+    return int(Path(f"/proc/{daemon.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) << 10
+
+
 def test_mute_slow_and_idle_connections_are_closed(impatient, keys):
     request = (
         f"GET /metrics HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {keys.token}\r\n\r\n".encode()
@@ -131,7 +135,7 @@ def test_calls_beyond_a_connections_limit_wait_in_the_client(narrow, keys):
 
 
 def test_two_hundred_callers_with_five_megabytes_each(tmp_path):
-    """A gigabyte is on its way to a daemon that has 400 MiB. Those who find the queue full come again."""
+    """A gigabyte is on its way to a daemon that has 400 MiB. Those who find no room come again."""
     photo = picture("red").ljust(5_000_000, b"\0")
 
     def ask(client):
@@ -139,11 +143,27 @@ def test_two_hundred_callers_with_five_megabytes_each(tmp_path):
             try:
                 return client.classify(photo)[0].label
             except RequestError as error:
-                assert "queue of model 'colours' is full" in str(error)
+                assert error.code == "RESOURCE_EXHAUSTED"
 
     with small_daemon(tmp_path, "--memory", "400M") as daemon, ThreadPoolExecutor(200) as threads:
         before = resident(daemon)
         assert list(threads.map(ask, [daemon.client] * 200)) == ["red"] * 200
-        status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-        peak = int(status.partition("VmHWM:")[2].split()[0]) << 10
-        assert peak - before < 200 << 20
+        assert peak(daemon) - before < 200 << 20
+
+
+def test_many_streams_of_large_frames_stay_mostly_in_their_senders(tmp_path):
+    """Each would hold a frame on its way and one that waits: over twenty times the queue's share."""
+    photo = picture("red").ljust(12_000_000, b"\0")
+
+    def ask(client):
+        try:
+            return [each.error.code if each.error else "OK" for each in client.classify_stream([photo] * 2)]
+        except RequestError as error:
+            return [error.code]
+
+    with small_daemon(tmp_path, "--memory", "400M") as daemon, ThreadPoolExecutor(48) as threads:
+        before = resident(daemon)
+        codes = {code for each in threads.map(ask, [daemon.client] * 48) for code in each}
+        assert codes - {"RESOURCE_EXHAUSTED"} == {"OK"}
+        assert peak(daemon) - before < 400 << 20
+        wait_for(lambda: resident(daemon) - before < 11 << 20, "the refused frames to be freed")

@@ -1,6 +1,10 @@
 """Turns, waiting and shedding, with reads that the test finishes by hand."""
 
 import asyncio
+import gc
+import weakref
+from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -86,3 +90,72 @@ def test_slow_messages_that_outgrow_the_budget_are_refused_but_for_the_oldest():
         assert await oldest.task
 
     asyncio.run(run())
+
+
+def test_a_flood_on_one_connection_neither_holds_up_nor_shuts_out_another():
+    async def run():
+        shared = intake(max_waiting=10)
+        flood = await senders(shared, 14, peer=lambda: "flood")
+        (other,) = await senders(shared, 1, peer=lambda: "other")
+        with pytest.raises(ResourceExhaustedError, match="10 requests are already waiting"):
+            await flood[-1].task
+        for each in flood[:2]:
+            each.arrived.set()
+        await other.started.wait()
+        assert sum(each.started.is_set() for each in flood) == 5
+
+    asyncio.run(run())
+
+
+def test_streams_that_may_send_much_start_a_few_at_a_time_and_hold_up_no_call():
+    async def run():
+        shared = intake()
+        streams = await senders(shared, 12, is_patient=True, may_be_large=True)
+        calls = await senders(shared, 4)
+        assert [each.started.is_set() for each in streams + calls] == [True] * 4 + [False] * 8 + [True] * 4
+        await streams[-1].started.wait()
+
+    asyncio.run(run())
+
+
+def test_a_stream_of_small_frames_outlives_a_flood_of_large_messages():
+    async def run():
+        shared = intake(max_bytes=32 << 20)
+        cameras, (oldest, newest) = await senders(shared, 2, is_patient=True), await senders(shared, 2)
+        arrived = b"x" * (48 << 20)
+        with pytest.raises(ResourceExhaustedError, match="too many large messages"):
+            await newest.task
+        assert arrived and not any(each.task.done() for each in (*cameras, oldest))
+
+    asyncio.run(run())
+
+
+def test_after_a_large_message_they_are_read_one_at_a_time_for_a_while():
+    async def run():
+        shared = intake(max_bytes=1 << 20)
+        await shared.read(partial(asyncio.sleep, 0, bytes(1 << 19)))
+        made = await senders(shared, 4)
+        assert [each.started.is_set() for each in made] == [True, False, False, False]
+        await made[-1].started.wait()
+
+    asyncio.run(run())
+
+
+def test_what_had_arrived_of_a_message_that_is_given_up_is_freed_at_once():
+    parts = weakref.WeakSet()
+
+    async def receive():
+        parts.add(part := asyncio.Event())
+        await part.wait()
+
+    async def run():
+        with suppress(DeadlineExceededError):
+            await intake(seconds=0.1).read(receive)
+        await asyncio.sleep(0)
+        assert not parts
+
+    gc.disable()
+    try:
+        asyncio.run(run())
+    finally:
+        gc.enable()
