@@ -12,7 +12,7 @@ CORES = os.sched_getaffinity(0)
 
 @pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
 def test_a_working_front_keeps_to_one_core_but_its_workers_and_an_idle_one_do_not(tmp_path):
-    with Daemon(colour_model(tmp_path), "--engine", "reference", home=tmp_path) as daemon:
+    with Daemon(colour_model(tmp_path / "colours.tflite"), "--engine", "reference", home=tmp_path) as daemon:
         front = psutil.Process(daemon.process.pid)
 
         def is_together():
