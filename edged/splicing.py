@@ -29,12 +29,13 @@ def spliced(message: Message, field: str, values: Iterable[bytes | Serializable]
     key = _varint(message.DESCRIPTOR.fields_by_name[field].number << 3 | _LENGTH_DELIMITED)
     parts = [message.SerializeToString()]
     for value in values:
-        if isinstance(value, Spliced):
-            inner = value.parts
-        else:
-            inner = [value if isinstance(value, bytes) else value.SerializeToString()]
+        inner = [value] if isinstance(value, bytes) else parts_of(value)
         parts += key, _varint(sum(map(len, inner))), *inner
     return Spliced(parts)
+
+
+def parts_of(message: Serializable) -> list[bytes]:
+    return message.parts if isinstance(message, Spliced) else [message.SerializeToString()]
 
 
 def _varint(number: int) -> bytes:

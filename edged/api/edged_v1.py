@@ -15,6 +15,7 @@ from edged.frames import Frame, Picture
 from edged.protos import v1
 from edged.serving.core import DEFAULT_TOP_K, Call, Core
 from edged.serving.tasks import check_image_count, check_tensor_count, find_port
+from edged.splicing import Serializable, spliced
 from edged.tensors import Tensor
 from edged.text import printable
 from edged.vision.geometry import Area, input_area
@@ -55,7 +56,7 @@ async def detect(core: Core, call: Call, request: v1.DetectRequest) -> v1.Detect
     return response
 
 
-async def predict(core: Core, call: Call, request: v1.PredictRequest) -> v1.PredictResponse:
+async def predict(core: Core, call: Call, request: v1.PredictRequest) -> Serializable:
     model = call.model(request.model)
     call.schedule(request.priority)
     check_tensor_count(len(request.inputs) + len(request.outputs))
@@ -66,12 +67,10 @@ async def predict(core: Core, call: Call, request: v1.PredictRequest) -> v1.Pred
     del request
     answer = await call.run(endpoint, tasks)
     response = v1.PredictResponse(model=endpoint.name, version=endpoint.files.version)
-    for tensor in answer.tensors:
-        response.outputs.add(name=tensor.name, dtype=tensor.dtype, shape=tensor.shape, data=tensor.data)
     if recipe := endpoint.source.recipe:
         for size in answer.sizes:
             response.images.add(width=size[0], height=size[1], input_area=_box(input_area(size, recipe)))
-    return response
+    return spliced(response, "outputs", map(_output, answer.tensors))
 
 
 async def list_models(core: Core, call: Call, request: v1.ListModelsRequest) -> v1.ListModelsResponse:
@@ -100,6 +99,10 @@ def _frame(image: v1.Image) -> Frame:
     return Frame(image.data, name, image.width, image.height, image.stride, image.full_range)
 
 
+def _output(tensor: Tensor) -> Serializable:
+    return spliced(v1.Tensor(name=tensor.name, dtype=tensor.dtype, shape=tensor.shape), "data", [tensor.data])
+
+
 def _box(area: Area) -> v1.Box:
     return v1.Box(x_min=area[0], y_min=area[1], x_max=area[2], y_max=area[3])
 
@@ -112,11 +115,11 @@ def _streamed(method: Method, request_type: type[Message], response_type: Callab
 
 
 def _reply(
-    response_type: Callable[..., Message], number: int, dropped: int, outcome: Message | EdgedError
-) -> Message:
+    response_type: Callable[..., Message], number: int, dropped: int, outcome: Serializable | EdgedError
+) -> Serializable:
     status = v1.FrameStatus(number=number, dropped=dropped)
     if not isinstance(outcome, EdgedError):
-        return response_type(response=outcome, status=status)
+        return spliced(response_type(status=status), "response", [outcome])
     status.code, status.message = grpc.StatusCode[outcome.code].value[0], printable(str(outcome))
     return response_type(status=status)
 

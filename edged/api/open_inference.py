@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from edged import __version__
 from edged.api import oip_models, oip_repository, oip_tensors
@@ -14,10 +13,14 @@ from edged.protos import oip
 from edged.serving.core import Call, Core
 from edged.serving.models.model import Endpoint
 from edged.serving.tasks import check_image_count, check_tensor_count, find_port
+from edged.splicing import Serializable, Spliced, parts_of, spliced
 from edged.tensors import STRING, Tensor, join_strings, split_strings
 from edged.text import printable, quoted
 
 _EXTENSIONS = ("classification", "model_configuration", "model_repository", "schedule_policy", "statistics")
+_FINAL = oip.ModelInferResponse(
+    parameters={"triton_final_response": oip.InferParameter(bool_param=True)}
+).SerializeToString()
 
 
 async def server_live(core: Core, call: Call, request: oip.ServerLiveRequest) -> oip.ServerLiveResponse:
@@ -61,7 +64,7 @@ async def model_metadata(
     return response
 
 
-async def model_infer(core: Core, call: Call, request: oip.ModelInferRequest) -> oip.ModelInferResponse:
+async def model_infer(core: Core, call: Call, request: oip.ModelInferRequest) -> Serializable:
     model = call.model(request.model_name, request.model_version)
     call.schedule(_number(request.parameters, "priority"), _number(request.parameters, "timeout") / 1e6)
     check_tensor_count(len(request.inputs) + len(request.outputs))
@@ -80,11 +83,12 @@ async def model_infer(core: Core, call: Call, request: oip.ModelInferRequest) ->
     del request  # the tasks hold the inputs now, and one copy is enough for the wait
     answer = await call.run(endpoint, tasks)
     whole = iter(answer.tensors)
-    for name, _, classes in wanted:
-        tensor = _classification(answer.classes, classes) if classes else next(whole)
+    tensors = [
+        _classification(answer.classes, classes) if classes else next(whole) for _, _, classes in wanted
+    ]
+    for (name, _, _), tensor in zip(wanted, tensors, strict=True):
         response.outputs.add(name=name, datatype=oip_tensors.datatype(tensor.dtype), shape=tensor.shape)
-        response.raw_output_contents.append(tensor.data)
-    return response
+    return spliced(response, "raw_output_contents", [tensor.data for tensor in tensors])
 
 
 def _wanted(endpoint: Endpoint, request: oip.ModelInferRequest) -> list[tuple[str, int, int]]:
@@ -140,14 +144,15 @@ def _open_frame(request: oip.ModelInferRequest) -> Opened:
     return Opened(request, request.model_name, False, partial(_stream_reply, request.id))
 
 
-def _stream_reply(request_id: str, number: int, dropped: int, outcome: Any) -> oip.ModelStreamInferResponse:
+def _stream_reply(
+    request_id: str, number: int, dropped: int, outcome: Serializable | EdgedError
+) -> Serializable:
     if isinstance(outcome, EdgedError):
         reply = oip.ModelStreamInferResponse(error_message=printable(str(outcome)))
-        reply.infer_response.id = request_id
+        outcome = oip.ModelInferResponse(id=request_id)
     else:
-        reply = oip.ModelStreamInferResponse(infer_response=outcome)
-    reply.infer_response.parameters["triton_final_response"].bool_param = True
-    return reply
+        reply = oip.ModelStreamInferResponse()
+    return spliced(reply, "infer_response", [Spliced([_FINAL, *parts_of(outcome)])])
 
 
 STREAMS = {"ModelStreamInfer": Streamed(model_infer, oip.ModelInferRequest, _open_frame)}

@@ -18,9 +18,10 @@ from edged.errors import (
     UnavailableError,
 )
 from edged.serving.core import Call, Core
+from edged.splicing import Serializable
 
 M = TypeVar("M", bound=Message)
-Method = Callable[[Core, Call, Any], Awaitable[Message]]
+Method = Callable[[Core, Call, Any], Awaitable[Serializable]]
 if TYPE_CHECKING:
     Context = grpc.aio.ServicerContext[Any, Any]
 else:

@@ -15,6 +15,7 @@ from edged.api.gate import Gate
 from edged.api.rpc import Context, Method, authorize, set_status
 from edged.errors import EdgedError, InvalidArgumentError, UnavailableError
 from edged.serving.core import Call, Core
+from edged.splicing import Serializable
 
 _SHARE_OF_QUEUE = 4  # one stream may hold a quarter of the bytes that all requests may
 
@@ -26,7 +27,7 @@ class Opened:
     request: Message
     model: str
     is_droppable: bool
-    reply: Callable[[int, int, Any], Message]  # from its number, the count dropped, and a response or error
+    reply: Callable[[int, int, Any], Serializable]  # from its number, the count dropped, and its outcome
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ class _Stream:
             )
         return len(self._begun) < min(2 * rows, self._core.settings.max_queue)
 
-    async def _answer(self, request: list[Message], reply: Callable[[Any], Message]) -> bytes:
+    async def _answer(self, request: list[Message], reply: Callable[[Any], Serializable]) -> bytes:
         """The request comes in a list to be taken out of, so that the method alone holds it."""
         try:
             with Call(self._core, self._name, self._context.time_remaining()) as call:
