@@ -22,7 +22,7 @@ def tame_malloc() -> None:
     """
     _LIBC.mallopt(_M_ARENA_MAX, 1)
     _LIBC.mallopt(_M_MMAP_THRESHOLD, 8 << 20)
-    _LIBC.mallopt(_M_TRIM_THRESHOLD, 16 << 20)
+    _LIBC.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 def release_memory(mapped: Path | None = None) -> None:
