@@ -291,6 +291,17 @@ def test_a_detector_does_not_replace_a_classifier_and_the_listing_says_so(tmp_pa
         )
 
 
+def test_a_detector_does_not_replace_a_classifier_across_a_restart(tmp_path):
+    model = colour_model(tmp_path / "folder/m.tflite")
+    with Daemon(model.parent, "--engine", "tflite", home=tmp_path) as daemon:
+        assert "classify" in daemon.client.model("m").tasks
+    save(tmp_path / "detector.tflite", grid_detector()).replace(model)
+    model.with_suffix(".txt").write_text("\n".join("abc"))
+    with Daemon(model.parent, "--engine", "tflite", home=tmp_path) as daemon:
+        assert "it cannot classify" in daemon.client.model("m").refused_update
+        assert daemon.client.classify(picture("red"))[0].label == "red"
+
+
 def test_a_file_on_trial_does_not_take_away_the_unnamed_model(tmp_path):
     (healed := tmp_path / "healed").touch()
     doubler(folder := tmp_path / "folder", "first")

@@ -1,7 +1,7 @@
 """Puts one version of a model into service in place of another, with no request lost between them."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -52,16 +52,11 @@ class Installer:
         try:
             _check_filled(reading, before)
             model = await self._prepare(reading)
-            task = "detect" if model.default.entry.detection else "classify"
-            cause = model.default.refusals[task]
-            kept = Kept(*identity, does_its_task=not cause, has_labels=bool(reading.labels))
-            if before and before.has_labels and not kept.has_labels:
-                raise ModelError(f"it has no labels, and the version before had. {_ON_PURPOSE}")
-            if before and before.does_its_task and cause:
-                raise ModelError(f"unlike the version before, it cannot {task}: {cause}. {_ON_PURPOSE}")
-            for asked in ("classify", "detect"):  # a classifier is no stand-in for a detector, either
-                if old and not old.default.refusals[asked] and (lost := model.default.refusals[asked]):
-                    raise ModelError(f"unlike the version before, it cannot {asked}: {lost}. {_ON_PURPOSE}")
+            refusals = model.default.refusals
+            tasks = tuple(task for task, refusal in refusals.items() if not refusal)
+            kept = Kept(*identity, tasks, has_labels=bool(reading.labels))
+            if before:
+                _check_nothing_is_lost(before, kept, refusals)
             if old:
                 await self._warm_beside(model, old)
         except BaseException:
@@ -148,6 +143,14 @@ def _check_filled(reading: Reading, before: Kept | None) -> None:
         raise ModelError(
             "the file ends in zeros, as if half copied. If it is whole, start edged with the file's own path"
         )
+
+
+def _check_nothing_is_lost(before: Kept, now: Kept, refusals: Mapping[str, str]) -> None:
+    if before.has_labels and not now.has_labels:
+        raise ModelError(f"it has no labels, and the version before had. {_ON_PURPOSE}")
+    for task in before.tasks:
+        if task not in now.tasks:
+            raise ModelError(f"unlike the version before, it cannot {task}: {refusals[task]}. {_ON_PURPOSE}")
 
 
 def _too_large(what: str, needed: int, room: int) -> ModelError:

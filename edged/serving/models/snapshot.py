@@ -51,7 +51,7 @@ class Kept:
     version: str
     digest: str
     texts: Texts
-    does_its_task: bool  # classifies, or detects
+    tasks: tuple[str, ...]  # those that it can do, such as "classify"
     has_labels: bool
 
 
