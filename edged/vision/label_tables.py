@@ -1,6 +1,8 @@
-"""Label files that training tools write: JSON, a printed Python list or dict, and TensorFlow's label maps."""
+"""Label files that training tools write: JSON, printed Python, TensorFlow's label maps and spreadsheets."""
 
 import ast
+import csv
+import io
 import json
 import re
 from collections.abc import Sequence
@@ -12,6 +14,10 @@ from edged.errors import ModelError
 _MAX_JSON, _MAX_PYTHON = 2 << 20, 128 << 10
 _ITEM = re.compile(r"\bitem\s*:?\s*\{([^{}]*)")
 _FIELD = re.compile(r"""\b(id|name|display_name)\s*:\s*(?:(\d+)|"([^"\n]*)"|'([^'\n]*)')""")
+_WHOLE = re.compile(r"[0-9]+(\.0)?")  # pandas writes 3.0 in a column that has gaps
+# In lower case and without spaces or underscores, the likeliest first.
+_INDEX_TITLES = ("index", "classindex", "classid", "labelid", "id")
+_NAME_TITLES = ("displayname", "name", "classname", "label", "class", "category")
 
 
 def read_table(text: str) -> dict[int, str] | None:
@@ -27,7 +33,21 @@ def read_table(text: str) -> dict[int, str] | None:
         {key: "".join(value) for key, *value in _FIELD.findall(item[1])} for item in _ITEM.finditer(text)
     )
     pairs = [(item.get("id"), item.get("display_name") or item.get("name")) for item in items]
-    return _checked(pairs) if pairs else None
+    return _checked(pairs) if pairs else _spreadsheet(text)
+
+
+def _spreadsheet(text: str) -> dict[int, str] | None:
+    """Where a heading names a column of indices and one of labels, and every row has its columns."""
+    for delimiter in ",;\t":
+        with suppress(csv.Error, StopIteration):
+            rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            heading = [re.sub(r"[\W_]", "", cell.lower()) for cell in next(rows)]
+            index = next(heading.index(title) for title in _INDEX_TITLES if title in heading)
+            name = next(heading.index(title) for title in _NAME_TITLES if title in heading)
+            filled = [[cell.strip() for cell in row] for row in rows if any(row)]
+            if filled and all(len(row) == len(heading) and _WHOLE.fullmatch(row[index]) for row in filled):
+                return _checked([(row[index].removesuffix(".0"), row[name]) for row in filled])
+    return None
 
 
 def _numbered(table: object) -> dict[int, str]:

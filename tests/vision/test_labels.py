@@ -85,6 +85,10 @@ def test_other_differences_are_refused_with_both_counts(labels, classes):
         "0 - sea lion\n1 - café\n2 - owl",
         'index,class name\n0,"sea lion"\n1,café\n2,owl',
         '"id";"label"\n"2";"owl"\n"1";"café"\n"0";"sea lion"',
+        "index,label,\n0,sea lion,\n1,café,\n2,owl,",
+        "index,label\n0.0,sea lion\n,\n1.0,café\n\n2.0,owl",
+        'index,mid,display_name\n0,/m/01,"sea lion"\n1,/m/02,café\n2,/m/03,owl',
+        "Name\tClass ID\tRemarks\nowl\t2\tchecked\nsea lion\t0\t\ncafé\t1\tnew",
         "owl,2\nsea lion,0\ncafé,1",
         "'sea lion',\n'café',\n'owl'",
         '[\n"sea lion",\n"caf\\u00e9", "owl"]',
@@ -99,6 +103,10 @@ def test_other_differences_are_refused_with_both_counts(labels, classes):
 )
 def test_files_as_people_and_training_tools_write_them(text):
     assert align(parse_labels(text), 3) == ("sea lion", "café", "owl")
+
+
+def test_a_comma_that_is_not_quoted_stays_in_its_label():
+    assert parse_labels("index,label\n0,tench, Tinca tinca\n1,owl") == ("tench, Tinca tinca", "owl")
 
 
 @pytest.mark.parametrize("labels", [("[UNK]", "[PAD]"), ("#", '"', "'"), ("class", "name"), ("v:1", "v:2")])
