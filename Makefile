@@ -60,7 +60,8 @@ bench-armv7: .venv/dev.done system-packages
 	$(BIN)/python -m benchmarks.armv7 $(ARGS)
 
 ## Build the Debian packages into dist/
-deb: .venv/dev.done system-packages
+deb: .venv/run.done
+	$(INSTALL_PACKAGES) git debhelper lintian
 	$(BIN)/python -m deploy.deb $(ARGS)
 
 ## After a change to protos/
@@ -72,6 +73,7 @@ system-packages:
 
 $(BIN)/pip:
 	$(INSTALL_PACKAGES) $(RUN_PACKAGES)
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { echo 'Install python3-venv, and run make again.'; exit 1; }
 	$(PYTHON) -m venv $(VENV_FLAGS) .venv
 
 .venv/run.done: pyproject.toml | $(BIN)/pip
