@@ -24,8 +24,8 @@ def _library() -> Any:
         importlib.import_module(_PACKAGE)
         if _PACKAGE == "tflite_runtime" and not np.__version__.startswith("1."):  # it fails only at a load
             raise EngineUnavailableError(
-                f"tflite-runtime was built for NumPy 1, and this is NumPy {np.__version__}; run `pip "
-                "uninstall numpy` to return to Debian 12's, or `pip install 'numpy<2'`"
+                f"tflite-runtime was built for NumPy 1, and this is NumPy {np.__version__}; "
+                "run `pip uninstall numpy` to return to Debian 12's, or `pip install 'numpy<2'`"
             )
         return importlib.import_module(f"{_PACKAGE}.interpreter")
     except ImportError as error:
