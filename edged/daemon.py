@@ -108,7 +108,7 @@ async def serve(
                 await when_ready(next(iter(loader.repository.models)), target, http)
         await stopping
         await asyncio.sleep(_ARRIVAL_SECONDS)  # requests already on the wire count as accepted
-        log.info("stopping after %d requests under way", core.calls)
+        log.info("stopping%s", f" after {core.calls} requests under way" if core.calls else "")
         await core.drain()
         if core.calls:
             log.warning("%d requests were cut off, as drain_seconds ran out", core.calls)

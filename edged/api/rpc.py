@@ -58,7 +58,7 @@ def authorize(gate: Gate, context: Context, right: Right = Right.USE) -> None:
 
 async def receive(gate: Gate, context: Context, request_type: type[M], is_patient: bool = False) -> M:
     """The one message of a unary call."""
-    content = await gate.intake.read(context.read, is_patient)
+    content = await gate.intake.read_grpc(context, is_patient)
     if not isinstance(content, bytes):  # gRPC has as a rule ended the call, and this is for the count
         if (seconds_left := context.time_remaining()) is not None and seconds_left < 0.01:
             raise DeadlineExceededError("the deadline passed before the message had arrived")

@@ -10,7 +10,7 @@ from edged.frames import Frame
 from edged.vision.decode import Reserve, check_size, finish
 from edged.vision.geometry import Area, Size, fit
 from edged.vision.recipe import Recipe
-from edged.vision.resize import _HAS_SIMD, resize
+from edged.vision.resize import HAS_SIMD, resize
 
 _PLANES = {"rgb": ["RGB"], "bgr": ["BGR"], "grey": ["L"], "nv12": ["L", "UV"], "yuyv": ["YUYV"]}
 # Where Pillow cannot unpack a plane: the first byte and the step of each of its channels.
@@ -54,7 +54,7 @@ def _shrink_plane(plane: Image.Image, layout: str, extent: Size, size: Size, are
     """Averaging rows needs no knowledge of the channels, so it comes first and reads the frame in place."""
     spare = _SPARE_OF_COLOUR if layout == "UV" else _SPARE
     top, bottom = (edge * plane.height / extent[1] for edge in area[1::2])
-    if _HAS_SIMD and bottom - top > size[1]:
+    if HAS_SIMD and bottom - top > size[1]:
         plane = resize(plane, (plane.width, size[1]), (0, top, plane.width, bottom))
         top, bottom = 0, size[1]
     rows = _factor(bottom - top, size[1] * spare)
@@ -63,7 +63,7 @@ def _shrink_plane(plane: Image.Image, layout: str, extent: Size, size: Size, are
     shrunk = []
     for part in _unpacked(plane, layout):
         left, right = (edge * part.width / extent[0] for edge in area[::2])
-        columns = 1 if _HAS_SIMD else _factor(right - left, size[0] * spare)
+        columns = 1 if HAS_SIMD else _factor(right - left, size[0] * spare)
         box = (left / columns, top / rows, right / columns, bottom / rows)
         shrunk.append(resize(part.reduce((columns, rows)) if columns * rows > 1 else part, size, box))
     return shrunk

@@ -8,12 +8,12 @@ from PIL import Image
 from edged.vision.geometry import Area, Size
 
 # The library reads Pillow's private structures, so it gets only the releases in which they are known.
-_HAS_SIMD = PIL.__version__.startswith(("11.", "12.", "13.")) and find_spec("cykooz_resizer") is not None
+HAS_SIMD = PIL.__version__.startswith(("11.", "12.", "13.")) and find_spec("cykooz_resizer") is not None
 
 
 def resize(image: Image.Image, size: Size, area: Area) -> Image.Image:
     """Both ways agree to one step of 255."""
-    if not _HAS_SIMD or image.mode not in ("RGB", "L"):
+    if not HAS_SIMD or image.mode not in ("RGB", "L"):
         return image.resize(size, Image.Resampling.BILINEAR, area)
     import cykooz_resizer as simd
 

@@ -18,8 +18,8 @@ PHOTO = Image.open(SAMPLE).resize((322, 202))
 @pytest.fixture(params=["as installed", "without SIMD"])
 def each_resizer(request, monkeypatch):
     if request.param == "without SIMD":
-        monkeypatch.setattr("edged.vision.raw._HAS_SIMD", False)
-        monkeypatch.setattr("edged.vision.resize._HAS_SIMD", False)
+        monkeypatch.setattr("edged.vision.raw.HAS_SIMD", False)
+        monkeypatch.setattr("edged.vision.resize.HAS_SIMD", False)
 
 
 def sized(channels=3, **keys):

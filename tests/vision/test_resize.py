@@ -11,7 +11,7 @@ from tests.vision.support import port, recipe
 sides = st.integers(1, 300)
 
 
-@pytest.mark.skipif(not module._HAS_SIMD, reason="needs cykooz-resizer (x86-64) and Pillow 11 to 13")
+@pytest.mark.skipif(not module.HAS_SIMD, reason="needs cykooz-resizer (x86-64) and Pillow 11 to 13")
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(
     sides,
