@@ -194,7 +194,7 @@ class Life:
 class Removal:
     def test_removal_stops_it_cleanly_and_keeps_settings_and_models(self, service):
         service.run(f"{APT} remove edged")
-        assert "Deactivated successfully" in service.journal().rpartition("stopping after")[2]
+        assert "Deactivated successfully" in service.journal().rpartition("stopping")[2]
         assert service.run("find /proc -maxdepth 1 -user edged -ignore_readdir_race") == ""
         service.run("test ! -e /usr/lib/edged; test ! -e /usr/lib/python3/dist-packages/edged")
         assert service.run(f"tail -1 {CONFIG}") == "cores = 1"
