@@ -1,5 +1,7 @@
 """The `edged` command. Each subcommand is one file, imported only when it runs."""
 
+import atexit
+import gc
 import pkgutil
 from typing import Any
 
@@ -28,7 +30,16 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return pkgutil.resolve_name(f"edged.cli.{cmd_name}:{cmd_name}") if cmd_name in _COMMANDS else None
+        if cmd_name not in _COMMANDS:
+            return None
+        # Looking for garbage among modules, as they load and at the exit, takes a sixth of a short command.
+        atexit.register(gc.freeze)
+        gc.disable()
+        try:
+            command: click.Command = pkgutil.resolve_name(f"edged.cli.{cmd_name}:{cmd_name}")
+        finally:
+            gc.enable()
+        return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -49,6 +50,7 @@ def predict(
     NAME= says which input an array is, where the model has several. A picture file is prepared by
     the daemon, as for classify.
     """
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts a spinning thread for each core
     import numpy as np
 
     with Client(server) as client:
