@@ -1,6 +1,7 @@
 """HTTP connections: how many there are, how long they may idle, and how much a stranger may send."""
 
 import asyncio
+import mmap
 import socket
 import ssl
 from asyncio import sslproto
@@ -16,7 +17,9 @@ from edged.logs import repeated
 from edged.settings.daemon import Settings
 
 _ALLOWANCE = 16 << 10  # bytes that are parsed for a caller who has not been let in
-_BUFFER = memoryview(bytearray(64 << 10))  # shared, as it is emptied before the next read
+# Shared, as it is emptied before the next read. It is mapped, and so takes memory only as far as it is used.
+_BUFFER = memoryview(mmap.mmap(-1, 256 << 10, mmap.MAP_PRIVATE))
+_UNASKED = 64 << 10  # of it, for a request whose body nobody is reading yet
 _OPTIONS: dict[str, Any] = {"access_log": None, "auto_decompress": False}
 
 # asyncio gives every TLS connection a buffer of this size before its handshake; the default is 256 KiB.
@@ -31,6 +34,7 @@ class Connection(web.RequestHandler, asyncio.BufferedProtocol):
         super().__init__(server, loop=loop, **_OPTIONS)
         self.peer, self.is_admitted, self.ended = peer, False, loop.create_future()
         self._idle_seconds, self._allowance, self._is_refused = idle_seconds, _ALLOWANCE, False
+        self._is_uploading = False
         self._wire: Any = None
         self._idle_timer: asyncio.TimerHandle | None = None
 
@@ -45,6 +49,15 @@ class Connection(web.RequestHandler, asyncio.BufferedProtocol):
         finally:
             self.is_admitted = False
             self._close_after(self._idle_seconds)
+
+    @contextmanager
+    def uploading(self) -> Iterator[None]:
+        """While a body is read as fast as it comes, which takes fewer turns of the loop in large pieces."""
+        self._is_uploading = True
+        try:
+            yield
+        finally:
+            self._is_uploading = False
 
     def refuse(self) -> None:
         """Throw away whatever else comes, so that a caller who is still sending gets to read why."""
@@ -66,7 +79,9 @@ class Connection(web.RequestHandler, asyncio.BufferedProtocol):
         self._close_after(None)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return _BUFFER if self.is_admitted or self._is_refused else _BUFFER[: max(self._allowance, 1)]
+        if self._is_uploading:
+            return _BUFFER
+        return _BUFFER[: _UNASKED if self.is_admitted or self._is_refused else max(self._allowance, 1)]
 
     def buffer_updated(self, nbytes: int) -> None:
         if self._is_refused:

@@ -4,11 +4,12 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import BodyPartReader, MultipartReader, web
 from aiohttp.http import HttpProcessingError
 
+from edged.api.http_listener import Connection
 from edged.errors import EdgedError, InvalidArgumentError, ResourceExhaustedError
 from edged.serving.core import Core
 from edged.serving.tasks import check_image_count
@@ -63,11 +64,12 @@ async def read_upload(core: Core, request: web.Request) -> Upload:
     too_large = TooLargeError(f"the request is larger than max_message, which is {mebibytes(limit)}")
     if (request.content_length or 0) > limit:
         raise too_large
-    if request.content_type == _FORM:
-        with _parsing():
-            await _read_form(core, request, upload, too_large)
-    elif body := await _collect(request.content.readany, limit, too_large):
-        upload.pictures.append(body)
+    with cast(Connection, request.protocol).uploading():
+        if request.content_type == _FORM:
+            with _parsing():
+                await _read_form(core, request, upload, too_large)
+        elif body := await _collect(request.content.readany, limit, too_large):
+            upload.pictures.append(body)
     if not upload.pictures:
         raise InvalidArgumentError("no picture was sent; expected one as the body, or in the field `image`")
     return upload

@@ -1,10 +1,11 @@
 """The Open Inference Protocol's tensors, raw or typed, in edged's form."""
 
 from array import array
+from functools import partial
 
 from edged.errors import InvalidArgumentError
 from edged.protos import oip
-from edged.tensors import STRING, Tensor, join_strings
+from edged.tensors import ITEM_SIZES, STRING, Tensor, join_strings
 from edged.text import quoted
 
 # Each datatype's dtype, its field of typed contents, and its code for `array`.
@@ -60,9 +61,14 @@ def _pack(tensor: "oip.ModelInferRequest.InferInputTensor") -> bytes:
     try:
         if dtype == STRING:
             return join_strings(values)
+        if code in "fd" and len(tensor.contents.ListFields()) == 1:
+            # A packed field of floats ends in the very bytes that are wanted.
+            tensor.contents.DiscardUnknownFields()
+            return tensor.contents.SerializeToString()[-len(values) * ITEM_SIZES[dtype] :]
+        pack = bytes if code == "B" else partial(array, code)  # the former in half of the time
         # In pieces, since a slice is a list of Python objects, many times the size of its bytes.
-        return b"".join(array(code, values[at : at + _PIECE]) for at in range(0, len(values), _PIECE))
-    except OverflowError as error:
+        return b"".join(pack(values[at : at + _PIECE]) for at in range(0, len(values), _PIECE))
+    except (OverflowError, ValueError) as error:
         raise InvalidArgumentError(
             f"input {quoted(tensor.name)} has values outside {tensor.datatype}"
         ) from error
