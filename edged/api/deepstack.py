@@ -9,9 +9,10 @@ from edged.api import edged_v1
 from edged.api.gate import Gate
 from edged.api.http_access import token_from
 from edged.api.http_upload import Kinds, Upload, first_field, parameters
-from edged.api.http_v1 import COMMON, picture_handler, plain, request_fields, take_images
+from edged.api.http_v1 import COMMON, picture_handler, request_fields, take_images
 from edged.errors import InvalidArgumentError
 from edged.protos import v1
+from edged.protos.plain import plain
 from edged.serving.core import Call, Core
 from edged.serving.models.model import Endpoint
 

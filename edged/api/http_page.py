@@ -10,9 +10,9 @@ from aiohttp.typedefs import Handler
 
 from edged import __version__
 from edged.api.http_access import public
-from edged.api.http_v1 import plain
 from edged.api.status import model_status
 from edged.board.sensors import read_sensors
+from edged.protos.plain import plain
 from edged.serving.core import Core
 from edged.vision import SAMPLE
 

@@ -1,14 +1,13 @@
 """edged.v1 over plain HTTP: a picture goes in, and gRPC's answer comes out as JSON."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, cast
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from google.protobuf.message import Message
 
 from edged.api import edged_v1
 from edged.api.gate import Gate
@@ -17,6 +16,7 @@ from edged.api.http_listener import Connection
 from edged.api.http_upload import Kinds, TooLargeError, Upload, count, parameters, read_upload
 from edged.errors import EdgedError
 from edged.protos import v1
+from edged.protos.plain import plain
 from edged.serving.core import Call, Core
 
 Answerer = Callable[[Core, Call, Upload], Awaitable[dict[str, Any]]]
@@ -71,21 +71,6 @@ def take_images(upload: Upload) -> list[dict[str, bytes]]:
     images = [{"data": picture} for picture in upload.pictures]
     upload.pictures.clear()
     return images
-
-
-def plain(value: Any) -> Any:
-    """For JSON. Protobuf's own mapping leaves out zeros, such as the index 0, and puts shapes in quotes."""
-    if isinstance(value, Message):
-        fields = ((field, getattr(value, field.name)) for field in value.DESCRIPTOR.fields)
-        return {
-            field.name: field.enum_type.values_by_number[each].name if field.enum_type else plain(each)
-            for field, each in fields
-        }
-    if isinstance(value, float):
-        return float(f"{value:.7g}")  # all that a float32 holds
-    if isinstance(value, str | int):
-        return value
-    return dict(value) if isinstance(value, Mapping) else [plain(each) for each in value]
 
 
 async def _classify(core: Core, call: Call, upload: Upload) -> Any:

@@ -1,13 +1,11 @@
 """`edged models`: shows what a running daemon serves."""
 
-from typing import Any
-
 import click
-from google.protobuf.message import Message
 
 from edged.cli.common import json_option, print_json, print_table, server_option, timeout_option
 from edged.client import Client
 from edged.protos import v1
+from edged.protos.plain import plain
 from edged.text import printable
 
 
@@ -21,7 +19,7 @@ def models(name: str | None, server: str | None, timeout: float | None, as_json:
     with Client(server) as client:
         statuses = [client.model(name, timeout)] if name else client.models(timeout)
     if as_json:
-        print_json([_plain(status) | {"state": _state(status)} for status in statuses])
+        print_json([plain(status) | {"state": _state(status)} for status in statuses])
         return
     print_table(
         ("Model", "Version", "State", "Tasks", "Engine"),
@@ -72,12 +70,3 @@ def _print_details(status: v1.ModelStatus) -> None:
     print_table(("Engine", "Device", "ms", "Batch sizes", "Note"), engines)
     for task, reason in sorted(status.refusals.items()):
         click.echo(printable(f"Cannot {task}: {reason}"))
-
-
-def _plain(value: Any) -> Any:
-    """Every field with its natural JSON type; protobuf's own JSON drops empty fields and quotes shapes."""
-    if isinstance(value, Message):
-        return {field.name: _plain(getattr(value, field.name)) for field in value.DESCRIPTOR.fields}
-    if isinstance(value, str | int | float):
-        return value
-    return dict(value) if hasattr(value, "keys") else list(map(_plain, value))

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING
 import click
 
 from edged.cli.common import print_table
-from edged.errors import InvalidArgumentError
-from edged.text import mebibytes
 
 if TYPE_CHECKING:
     from edged.serving.trials.examiner import Examiner
@@ -45,14 +43,9 @@ def examiner_for(engines: tuple[str, ...], config: Path | None) -> Examiner:
 
 
 def read_picture(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(LARGEST_REQUEST + 1)
-    except OSError as error:
-        raise InvalidArgumentError(f"{path}: {error.strerror}") from error
-    if len(content) > LARGEST_REQUEST:
-        raise InvalidArgumentError(f"{path} is over {mebibytes(LARGEST_REQUEST)}; expected a picture file")
-    return content
+    from edged.serving.models.sources import read_beside
+
+    return read_beside(path, LARGEST_REQUEST)
 
 
 def print_figures(columns: Mapping[str, str], lines: Iterable[Mapping[str, object]]) -> None:

@@ -1,0 +1,27 @@
+"""A message as plain values for JSON. Protobuf's own mapping leaves out zeros, and puts shapes in quotes."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import Message
+
+
+def plain(value: Any) -> Any:
+    """With every field, and an enum as its name."""
+    if isinstance(value, (str, int)):
+        return value
+    if isinstance(value, float):
+        return float(f"{value:.7g}")  # all that a float32 holds
+    if isinstance(value, Message):
+        return {
+            name: enum[getattr(value, name)].name if enum else plain(getattr(value, name))
+            for name, enum in _fields(value.DESCRIPTOR)
+        }
+    return dict(value) if isinstance(value, Mapping) else list(map(plain, value))
+
+
+@cache
+def _fields(kind: Descriptor) -> list[tuple[str, Any]]:
+    return [(field.name, field.enum_type and field.enum_type.values_by_number) for field in kind.fields]
