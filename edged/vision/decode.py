@@ -28,6 +28,7 @@ _TURNS = {
 _SIDEWAYS = (5, 6, 7, 8)
 _ORIGINAL_SIZE = "original_size"
 _MAX_SIDE = 65_535  # as for a JPEG; Pillow keeps tables for each row and column
+_JPEG_PIECE = 1 << 19  # bytes; between two pieces a lane has to wait for the GIL
 _BAND = 1 << 18  # pixels that are converted at a time, in a picture of more than a few times as many
 _BAND_BYTES = 32  # for each of them, with all copies
 
@@ -68,12 +69,13 @@ def check_size(size: Size, max_pixels: float) -> None:
         raise ResourceExhaustedError(f"the picture has {size[0]:,} × {size[1]:,} pixels; {limit}")
 
 
-def _shrink_jpeg(image: Image.Image, recipe: Recipe, reserve: Reserve) -> Image.Image:
+def _shrink_jpeg(image: JpegImagePlugin.JpegImageFile, recipe: Recipe, reserve: Reserve) -> Image.Image:
     """A JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work."""
     stored, orientation = image.size, _orientation(image)
     size, (left, top, right, bottom) = fit(stored, recipe, orientation in _SIDEWAYS)
     needed = math.ceil(size[0] * stored[0] / (right - left)), math.ceil(size[1] * stored[1] / (bottom - top))
     drafted = image.draft(_mode(recipe), needed)
+    image.decodermaxblock = _JPEG_PIECE
     copies = 2 if image.mode == "CMYK" else 1
     with reserve(4 * copies * image.width * image.height + scratch_bytes(image, stored[0] * stored[1])):
         _, box = fit(drafted[1][2:] if drafted else stored, recipe, orientation in _SIDEWAYS)
