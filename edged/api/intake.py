@@ -25,6 +25,7 @@ _TICK_SECONDS = 0.1
 # Loopback carries a whole budget in one tick, so memory is looked at more often in a read's first ticks.
 _LOOK_SECONDS, _WATCHED_TICKS = 0.01, 10
 _LOOKS_OF_GRACE = 5  # a small message is read in fewer turns of the event loop, however long those take
+_STALE_SECONDS = 5.0
 _FORGET_SECONDS = 60.0  # growth that lasts so long is not that of messages on their way
 _MODEST_ALLOWANCE = 3  # times max_bytes, before modest messages are refused as well
 _QUIET_BYTES = 256 << 10  # between two looks, if the streams that have turns are sending nothing large
@@ -83,8 +84,9 @@ class Intake:
             await turn.take(peer)
         read = _Read(asyncio.timeout(None), turn, is_patient, is_modest, self._looks)
         self._reads[read] = None
-        if not self._ticker:
+        if time.monotonic() - self._measured_at > _STALE_SECONDS:
             self._growth()  # for a baseline from before anything arrives
+        if not self._ticker:
             self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
         if not (self._looker or is_modest):
             self._looker = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
@@ -105,6 +107,7 @@ class Intake:
             _give_way(read)
 
     def _tick(self) -> None:
+        self._looks += 1
         has_room = self._shed() < self._max_bytes / 2 and len(self._reads) < self._max_waiting
         reads = [read for read in self._reads if not read.error]
         self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick) if reads else None
@@ -120,14 +123,15 @@ class Intake:
         self._looker = None
         if new := [read for read in self._reads if not read.is_modest and read.ticks < _WATCHED_TICKS]:
             self._looker = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
-            before = self._grown
-            if self._shed() < min(before + _QUIET_BYTES, self._max_bytes / 2):
+            self._looks += 1
+            is_worth_it = new[0].is_patient or self._looks - new[0].looks_before > 1  # most are gone by then
+            limit = min(self._grown + _QUIET_BYTES, self._max_bytes / 2)
+            if is_worth_it and self._shed() < limit:
                 for read in (read for read in new if read.is_patient):
                     _give_way(read)
 
     def _shed(self) -> float:
         """Past the limit, one slow message goes on, which max_message bounds. Gives the growth."""
-        self._looks += 1
         if (growth := self._growth()) > self._max_bytes:
             slow = [
                 read

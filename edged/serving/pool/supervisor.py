@@ -90,7 +90,7 @@ class Worker:
 
     @property
     def has_surplus(self) -> bool:
-        return any(slot not in self.wanted for slot in (*self._loaded, self._in_hand) if slot)
+        return bool({*self._loaded, self._in_hand}.difference(self.wanted, [None]))
 
     @property
     def is_settled(self) -> bool:
@@ -145,7 +145,8 @@ class Worker:
         """Bring the loaded slots in line with the wanted ones, one step at a time, until the process dies."""
         while not child.lost.done():
             self._wake.clear()
-            unwanted = [slot for slot in self._loaded if slot not in self.wanted or not slot.loaded]
+            wanted = set(self.wanted)
+            unwanted = [slot for slot in self._loaded if slot not in wanted or not slot.loaded]
             for slot in unwanted:
                 slot.loaded = False  # so that it gets no more work
             if spent := [slot for slot in unwanted if not slot.busy]:
