@@ -57,7 +57,7 @@ async def take_turn(server: Server, plan: Plan, cache: Path) -> Turn:
                 if hosts := processes.open_hosts(process):
                     raise BenchmarkError(f"it has sockets on {', '.join(hosts)}; expected only loopback")
                 async with server.connect(address) as send:
-                    turn = await _Meter(server, send, process, plan).measure()
+                    turn = await _Meter(server, address, send, process, plan).measure()
         except (BenchmarkError, OSError, psutil.Error) as error:
             output = "\n".join(log.read_text(errors="replace").splitlines()[-80:])
             raise BenchmarkError(f"{server.name}: {error}\nIts last output:\n{output}") from error
@@ -107,8 +107,9 @@ def _usual_rate(report: Report) -> float:
 class _Meter:
     """Takes a plan's figures from a server that is up."""
 
-    def __init__(self, server: Server, send: Send, process: psutil.Process, plan: Plan) -> None:
+    def __init__(self, server: Server, address: str, send: Send, process: psutil.Popen, plan: Plan) -> None:
         self._server = server
+        self._address = address
         self._send = send
         self._process = process
         self._plan = plan
@@ -167,7 +168,9 @@ class _Meter:
         figures[Row(workload.name, 2, kind="client")] = client_cpu / report.answers * 1000
 
     async def _capacity(self, seconds: float) -> float:
-        await _settle(self._process, GLANCE)  # some servers work off calls that nobody waits for
+        # Some servers work off calls that nobody waits for, and one may stall with its queue full of them.
+        await _first_answer(self._server, self._process, self._address, self._plan)
+        await _settle(self._process, GLANCE)
         return _usual_rate(await self._steady(self._first, IN_FLIGHT, seconds))
 
     async def _overloads(self) -> None:
@@ -176,19 +179,20 @@ class _Meter:
         await self._steady(self._first, IN_FLIGHT, WARM_UP)
         before = await self._capacity(seconds * 0.4)
         crowd = partial(closed_loop, in_flight=CROWD, back_off=True)
-        loads: list[tuple[str, _Loop, float]] = []
+        # A crowd thins out as its callers back off, so a longer count would favour edged.
+        crowded = min(seconds, self._plan.seconds * OVERLOAD_SHARES["tuned"])
+        loads: list[tuple[str, _Loop, float, float]] = []
         if "overload" in self._plan.cells:
-            loads += [("Goodput at twice capacity", partial(open_loop, rate=2 * before), DEADLINE)]
+            loads += [("Goodput at twice capacity", partial(open_loop, rate=2 * before), DEADLINE, seconds)]
         if "crowd" in self._plan.cells:
-            loads += [(f"Goodput with {CROWD} callers", crowd, DEADLINE)]
-            loads += [(f"Throughput with {CROWD} patient callers", crowd, math.inf)]
-        for title, loop, deadline in loads:
-            report = await self._run(loop, self._first, min(deadline, PATIENCE), RAMP + seconds)
+            loads += [(f"Goodput with {CROWD} callers", crowd, DEADLINE, crowded)]
+            loads += [(f"Throughput with {CROWD} patient callers", crowd, math.inf, crowded)]
+        for title, loop, deadline, counted in loads:
+            report = await self._run(loop, self._first, min(deadline, PATIENCE), RAMP + counted)
             after = await self._capacity(seconds * 0.4)
             row = Row(f"{title}, % of capacity", more_is_better=True)
-            self._turn.figures[row] = (
-                report.goodput(deadline, RAMP, RAMP + seconds) / mean((before, after)) * 100
-            )
+            goodput = report.goodput(deadline, RAMP, RAMP + counted)
+            self._turn.figures[row] = goodput / mean((before, after)) * 100
             in_time = report.in_time(deadline)
             self._turn.outcomes[row] = {
                 "in time": in_time,

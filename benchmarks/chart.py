@@ -9,8 +9,8 @@ from benchmarks.results import Run, Spread
 
 _INK = "#767d87"
 _COLOURS = dict(zip(FORMS, ("#c9822b", "#3b87de"), strict=True))
-_WIDTH, _TOP, _BOTTOM = 760, 54, 26
-_LEFT, _RIGHT = 345, 715  # of the axis
+_WIDTH, _TOP, _BOTTOM = 780, 54, 26
+_LEFT, _RIGHT = 375, 735  # of the axis
 _BAR, _GAP = 12, 9
 _TICKS = (0.25, 0.5, 1, 2, 4)  # on a scale of ratios, so that half and double are equally long
 

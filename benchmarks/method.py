@@ -36,9 +36,9 @@ def describe(servers: Sequence[Server], plans: Sequence[Plan], rounds: int, seco
         {RAMP:g} s into an overload, as a share of the server's own capacity just before and after. Twice
         capacity is an open loop. Each of {CROWD} callers calls again as soon as it has an answer; after a
         refusal or a timeout it waits a random part of {FIRST_BACKOFF:g} s, doubling to {LONGEST_BACKOFF:g} s.
-        Patient callers set no tight deadline. edged is counted for {edged:g} s; tuned peers, limited by hand
-        to {MAX_REQUESTS} requests, for {tuned:g} s; ordinary ones, with no limit, for {ordinary:g} s in one
-        round."""
+        Patient callers set no tight deadline. Tuned peers are limited by hand to {MAX_REQUESTS} requests. The
+        count lasts {tuned:g} s; for edged at twice capacity {edged:g} s, and for ordinary peers, which have
+        no limit and one round, {ordinary:g} s."""
         for plan in plans
         if plan.overloads
     ]
