@@ -72,8 +72,7 @@ def main(only: Sequence[str], seconds: float) -> None:
             if "fairness" in parts:
                 met += _is_fair(daemon, seconds)
         if "models" in parts:
-            costs = {count: growth.models(Path(scratch), count) for count in (1, 10, 100)}
-            met += _grows_in_step("Models", costs)
+            met += _grows_in_step("Models", growth.models(Path(scratch), (1, 10, 100)))
     if not all(met):
         raise click.ClickException(f"{met.count(False)} of {len(met)} lines miss their goal")
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -20,32 +20,45 @@ from benchmarks.scale.loads import LARGE, TINY, add_model, jpeg, own_connection,
 Costs = dict[str, float]  # by what they measure, with its unit
 Work = Callable[[], Awaitable[object]]
 
-_REPEATS, _IDLE_SECONDS, _PATIENCE = 5, 2.0, 120.0
+_IDLE_SECONDS, _PATIENCE = 2.0, 120.0
 _REQUESTS_EACH = 10
 
 
-def models(home: Path, count: int) -> Costs:
-    """Copies of one tiny model whose trials are cached, as at a restart. Each has a caller of its own."""
-    names = [f"m{number}" for number in range(count)]
-    for name in names:
-        add_model(home / f"{count} models", TINY, name)
+def models(home: Path, counts: Sequence[int]) -> dict[int, Costs]:
+    """Copies of one tiny model whose trials are cached, as at a restart. The daemons take turns at load."""
+    daemons, costs = {}, {}
+    with ExitStack() as stack:
+        for count in counts:
+            for number in range(count):
+                add_model(home / f"{count} models", TINY, f"m{number}")
+            start = time.perf_counter()
+            daemons[count] = daemon = stack.enter_context(serving_folder(home / f"{count} models"))
+            _wait_until_ready(daemon)
+            costs[count] = {
+                "start, ms": 1000 * (time.perf_counter() - start),
+                "start, CPU-ms": _cpu_ms(daemon),
+            }
+        turns = [{count: asyncio.run(_serve(daemons[count], count)) for count in counts} for _ in range(3)]
+        for count, daemon in daemons.items():
+            costs[count] |= {name: median(turn[count][name] for turn in turns) for name in turns[0][count]}
+            costs[count] |= _at_rest(daemon) | _replace_worker(daemon)
+    return costs
 
-    async def serve() -> Costs:
-        async with own_connection(daemon.grpc) as channel:
-            calls = [sender(channel, pictures(TINY, name=name)) for name in names]
-            return await _timed(daemon, f"{_REQUESTS_EACH} requests to each", partial(_at_once, calls))
 
-    start = time.perf_counter()
-    with serving_folder(home / f"{count} models") as daemon:
-        _wait_until_ready(daemon)
-        costs = {"start, ms": 1000 * (time.perf_counter() - start), "start, CPU-ms": _cpu_ms(daemon)}
-        costs |= asyncio.run(serve()) | _at_rest(daemon)
-        costs |= asyncio.run(_timed(daemon, "a scrape", partial(asyncio.to_thread, daemon.get, "/metrics")))
-        (worker,), start = daemon.process.children(), time.perf_counter()
-        worker.kill()
-        worker.wait()
-        _wait_until_ready(daemon)
-        return costs | {"replacing a killed worker, ms": 1000 * (time.perf_counter() - start)}
+async def _serve(daemon: Daemon, count: int) -> Costs:
+    """Each model has a caller of its own."""
+    async with own_connection(daemon.grpc) as channel:
+        calls = [sender(channel, pictures(TINY, name=f"m{number}")) for number in range(count)]
+        costs = await _timed(daemon, f"{_REQUESTS_EACH} requests to each", partial(_at_once, calls), 2)
+    return costs | await _timed(daemon, "a scrape", partial(asyncio.to_thread, daemon.get, "/metrics"), 2)
+
+
+def _replace_worker(daemon: Daemon) -> Costs:
+    (worker,), start = daemon.process.children(), time.perf_counter()
+    worker.kill()
+    worker.wait()
+    _wait_until_ready(daemon)
+    return {"replacing a killed worker, ms": 1000 * (time.perf_counter() - start)}
 
 
 async def connections(daemon: Daemon, count: int) -> Costs:
@@ -94,10 +107,10 @@ async def _post(session: aiohttp.ClientSession, daemon: Daemon, model: str, coun
         await response.read()
 
 
-async def _timed(daemon: Daemon, what: str, work: Work) -> Costs:
+async def _timed(daemon: Daemon, what: str, work: Work, repeats: int = 5) -> Costs:
     """Medians, after one run to warm up."""
     times, cpu = [], []
-    for _ in range(_REPEATS + 1):
+    for _ in range(repeats + 1):
         used, start = _cpu_ms(daemon), time.perf_counter()
         await asyncio.wait_for(work(), _PATIENCE)
         times.append(1000 * (time.perf_counter() - start))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from edged.client import AsyncClient, RequestError
+from edged.protos import v1
 from tests.daemon import PATIENCE, wait_for
 from tests.models import COLOURS, colour_model, picture
 from tests.plugins.faulty import Fault, gate, journal, marked
@@ -165,3 +166,12 @@ def test_a_drain_answers_the_frames_under_way_and_then_ends_the_stream(tmp_path)
         assert (ended.code, str(ended)) == ("UNAVAILABLE", "the daemon is shutting down")
         assert daemon.process.wait(PATIENCE) == 0
         camera.end()
+
+
+def test_a_caller_who_leaves_while_answers_are_written_costs_no_traceback(rig):
+    frame = v1.PredictStreamRequest(request=v1.PredictRequest(model="unknown" * 20)).SerializeToString()
+    narrow = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 256)]
+    for _ in range(100):
+        with grpc.insecure_channel(rig.grpc, narrow) as channel:
+            assert next(channel.stream_stream("/edged.v1.Inference/PredictStream")(iter([frame] * 50)))
+    assert rig.client.models() and "Traceback" not in rig.log
