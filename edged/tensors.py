@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from edged.errors import InvalidArgumentError
@@ -33,8 +34,8 @@ class Tensor:
         if array.dtype.kind in "OSU":
             items = (item.encode() if isinstance(item, str) else item for item in array.flat)
             return cls(name, STRING, array.shape, join_strings(items))
-        little_endian = array.astype(array.dtype.newbyteorder("<"), copy=False)
-        return cls(name, array.dtype.name, array.shape, little_endian.tobytes())
+        dtype, little_endian = _on_the_wire(array.dtype)
+        return cls(name, dtype, array.shape, array.astype(little_endian, copy=False).tobytes())
 
     def numpy(self) -> NDArray[Any]:
         """A read-only view of the data; for strings, an array of `bytes` objects."""
@@ -43,6 +44,12 @@ class Tensor:
         if self.dtype == STRING:
             return np.array(split_strings(self.data, math.prod(self.shape)), object).reshape(self.shape)
         return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
+@lru_cache
+def _on_the_wire(dtype: Any) -> tuple[str, Any]:
+    """Its name and its little-endian form. NumPy works a name out anew each time, in Python."""
+    return dtype.name, dtype.newbyteorder("<")
 
 
 def join_strings(items: Iterable[bytes]) -> bytes:
