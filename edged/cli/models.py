@@ -37,7 +37,15 @@ def _state(status: v1.ModelStatus) -> str:
 
 
 def _in_use(status: v1.ModelStatus) -> str:
-    return ", ".join(f"{e.engine} ({e.lanes} lanes × {e.threads} threads)" for e in status.engines if e.lanes)
+    return ", ".join(
+        f"{e.engine} ({_counted(e.lanes, 'lane')} × {_counted(e.threads, 'thread')})"
+        for e in status.engines
+        if e.lanes
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _print_details(status: v1.ModelStatus) -> None:

@@ -12,7 +12,11 @@ from edged.cli.common import pull_if_needed
 @click.command()
 @click.argument("models", metavar="[MODEL]...", nargs=-1)
 @click.option("--grpc", metavar="HOST:PORT", help="Where gRPC listens.  [default: 127.0.0.1:50051]")
-@click.option("--http", metavar="HOST:PORT", help="Where metrics and health are.  [default: 127.0.0.1:8051]")
+@click.option(
+    "--http",
+    metavar="HOST:PORT",
+    help="Where HTTP listens: pictures, the page, metrics and health.  [default: 127.0.0.1:8051]",
+)
 @click.option("--metrics", metavar="HOST:PORT", help="Also serve metrics alone here, without credentials.")
 @click.option(
     "--socket", metavar="PATH", help="gRPC's Unix socket, or off.  [default: in the runtime folder]"
