@@ -4,7 +4,6 @@ Run it with `python -m benchmarks.pictures`. It exits non-zero if a picture fail
 """
 
 import asyncio
-import io
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +19,7 @@ from benchmarks import processes
 from benchmarks.cells import MIB
 from benchmarks.contract import Command, free_address
 from benchmarks.footprint import Peaks, ready
+from benchmarks.matrix.cases import encoded
 from benchmarks.servers.edged import Edged
 from edged.client import AsyncClient, RequestError
 from edged.errors import ResourceExhaustedError
@@ -37,20 +37,14 @@ _AT_ONCE = 16
 _INPUT = Recipe(224, 224, "rgb", False, "stretch", 1.0, "uint8", (1.0,) * 3, (0.0,) * 3)
 
 
-def _encoded(image: Image.Image, kind: str, **options: object) -> bytes:
-    file = io.BytesIO()
-    image.save(file, kind, **options)
-    return file.getvalue()
-
-
 def _large_files() -> Iterator[tuple[str, bytes]]:
     """The sample in large flat pixels, so that sixteen fit a small queue and all meet at the decoder."""
     photo = Image.open(SAMPLE).resize(_LARGE, Image.Resampling.NEAREST)
-    yield "JPEG", _encoded(photo, "JPEG")
-    yield "progressive JPEG", _encoded(photo, "JPEG", progressive=True)
-    yield "PNG", _encoded(photo, "PNG")
+    yield "JPEG", encoded(photo, "JPEG")
+    yield "progressive JPEG", encoded(photo, "JPEG", progressive=True)
+    yield "PNG", encoded(photo, "PNG")
     photo.putalpha(250)
-    yield "PNG with alpha", _encoded(photo, "PNG")
+    yield "PNG with alpha", encoded(photo, "PNG")
 
 
 async def _peaks(daemon: psutil.Popen, address: str, memory: int) -> bool:
@@ -87,14 +81,14 @@ def _milliseconds(work: Callable[[], object]) -> float:
 
 def _print_times() -> None:
     photo = Image.open(SAMPLE).resize(_FRAME)
-    jpeg, pixels = _encoded(photo, "JPEG", quality=90), photo.tobytes()
+    jpeg, pixels = encoded(photo, "JPEG", quality=90), photo.tobytes()
     cases: dict[str, Callable[[], object]] = {"JPEG": partial(decode, jpeg, _INPUT)}
     for kind, size in PIXEL_BYTES.items():
         rows = _FRAME[1] * 3 // 2 if kind == "nv12" else _FRAME[1]
         cases[kind.upper()] = partial(
             shrink_frame, Frame(pixels[: size * _FRAME[0] * rows], kind, *_FRAME), _INPUT
         )
-    cases["PNG, refused as over max_pixels"] = partial(decode, _encoded(photo, "PNG"), _INPUT, 1000)
+    cases["PNG, refused as over max_pixels"] = partial(decode, encoded(photo, "PNG"), _INPUT, 1000)
     for name, work in cases.items():
         click.echo(f"1080p {name}: {_milliseconds(work):.2f} CPU-ms, the best of 20")
 

@@ -81,6 +81,7 @@ _detect = partial(Case, "detect", model="ssd_mobilenet_v1", right=_COCO_CAT)
 CASES = (
     Case("classify", "28 × 28 digit", "mnist_mlp_float", _digit, (7,), ENGINES),
     Case("predict", "3 kB tensor", "mnist_mlp_float", partial(_noise, 1, 784), engines=ENGINES),
+    Case("predict", "1,600 rows", "mnist_mlp_float", partial(_noise, 1600, 784)),
     _classify("500 × 375 photo", make=_photo),
     _classify("1080p JPEG", make=_frame),
     _classify("12 MP JPEG", make=partial(_file, (4000, 3000)), engines=_FAST[:1]),

@@ -5,6 +5,7 @@ Run as a program, it answers the one pickled question on its standard input, whi
 
 import pickle
 import sys
+from collections.abc import Callable
 
 from edged.engines.registry import open_engine
 from edged.frames import Frame, Picture
@@ -16,24 +17,24 @@ from edged.vision.pixels import PixelWriter
 from edged.vision.raw import shrink_frame
 
 
-class Floor:
-    def __init__(self, source: Source, placement: Placement) -> None:
-        self._runner = load_runner(open_engine(placement.engine), source, placement)
-        self._recipe = source.recipe
-        self._pixels = source.recipe and PixelWriter(source.recipe)
+def prepare(source: Source, placement: Placement, given: Picture | Array) -> Callable[[], list[Array]]:
+    """Loads the model, for all rows at once. The result answers the question anew each time."""
+    rows = 1 if isinstance(given, Picture) else len(given)
+    runner = load_runner(open_engine(placement.engine), source, placement, rows)
+    if isinstance(given, Picture):
+        assert source.recipe
+        recipe, pixels = source.recipe, PixelWriter(source.recipe)
 
-    def run(self, given: Picture | Array) -> list[Array]:
+    def answer() -> list[Array]:
         if isinstance(given, Picture):
-            assert self._recipe and self._pixels
-            small = (
-                shrink_frame(given, self._recipe) if isinstance(given, Frame) else decode(given, self._recipe)
-            )
-            self._pixels.write(small, self._runner.input(0).reshape(-1))
+            small = shrink_frame(given, recipe) if isinstance(given, Frame) else decode(given, recipe)
+            pixels.write(small, runner.input(0).reshape(-1))
         else:
-            self._runner.write(0, given)
-        return self._runner.run()
+            runner.write(0, given)
+        return runner.run()
+
+    return answer
 
 
 if __name__ == "__main__":
-    source, placement, given = pickle.load(sys.stdin.buffer)
-    Floor(source, placement).run(given)
+    prepare(*pickle.load(sys.stdin.buffer))()

@@ -28,7 +28,7 @@ Answer = int | bytes  # the best class, or the first output
 
 
 @dataclass(frozen=True)
-class Errand:
+class Ask:
     daemon: Daemon
     task: str
     model: str
@@ -43,20 +43,20 @@ class Asker:
     read: Callable[[Any], Answer]  # not timed
 
 
-def unary(errand: Errand) -> Asker:
-    method = errand.task.title()
+def unary(ask: Ask) -> Asker:
+    method = ask.task.title()
     send = partial(
-        _channel(errand).unary_unary(f"/edged.v1.Inference/{method}"), _request(errand).SerializeToString()
+        _channel(ask).unary_unary(f"/edged.v1.Inference/{method}"), _request(ask).SerializeToString()
     )
     return Asker(send, lambda reply: _answer(getattr(v1, f"{method}Response").FromString(reply)))
 
 
-def stream(errand: Errand) -> Asker:
-    method = f"{errand.task.title()}Stream"
-    message = spliced(getattr(v1, f"{method}Request")(), "request", [_request(errand)]).SerializeToString()
+def stream(ask: Ask) -> Asker:
+    method = f"{ask.task.title()}Stream"
+    message = spliced(getattr(v1, f"{method}Request")(), "request", [_request(ask)]).SerializeToString()
     outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-    replies = _channel(errand).stream_stream(f"/edged.v1.Inference/{method}")(iter(outgoing.get, None))
-    errand.stack.callback(outgoing.put, None)
+    replies = _channel(ask).stream_stream(f"/edged.v1.Inference/{method}")(iter(outgoing.get, None))
+    ask.stack.callback(outgoing.put, None)
 
     def send() -> object:
         outgoing.put(message)
@@ -65,9 +65,9 @@ def stream(errand: Errand) -> Asker:
     return Asker(send, lambda reply: _answer(getattr(v1, f"{method}Response").FromString(reply).response))
 
 
-def open_inference(errand: Errand, is_typed: bool = False) -> Asker | None:
-    given, request = errand.given, oip.ModelInferRequest(model_name=errand.model)
-    if errand.task == "detect" or isinstance(given, Frame) or (is_typed and isinstance(given, bytes)):
+def open_inference(ask: Ask, is_typed: bool = False) -> Asker | None:
+    given, request = ask.given, oip.ModelInferRequest(model_name=ask.model)
+    if ask.task == "detect" or isinstance(given, Frame) or (is_typed and isinstance(given, bytes)):
         return None
     if isinstance(given, bytes):
         request.inputs.add(datatype="BYTES", shape=[1])
@@ -77,19 +77,19 @@ def open_inference(errand: Errand, is_typed: bool = False) -> Asker | None:
     else:
         request.inputs.add(datatype="FP32", shape=given.shape)
         request.raw_input_contents.append(given.tobytes())
-    if errand.task == "classify":
-        request.outputs.add(name=errand.output).parameters["classification"].int64_param = 5
+    if ask.task == "classify":
+        request.outputs.add(name=ask.output).parameters["classification"].int64_param = 5
 
     def read(reply: bytes) -> Answer:
         first = oip.ModelInferResponse.FromString(reply).raw_output_contents[0]
-        return int(split_strings(first, 5)[0].split(b":")[1]) if errand.task == "classify" else first
+        return int(split_strings(first, 5)[0].split(b":")[1]) if ask.task == "classify" else first
 
-    method = _channel(errand).unary_unary("/inference.GRPCInferenceService/ModelInfer")
+    method = _channel(ask).unary_unary("/inference.GRPCInferenceService/ModelInfer")
     return Asker(partial(method, request.SerializeToString()), read)
 
 
-def http(errand: Errand, is_form: bool = False) -> Asker | None:
-    if errand.task == "predict" or not isinstance(body := errand.given, bytes):
+def http(ask: Ask, is_form: bool = False) -> Asker | None:
+    if ask.task == "predict" or not isinstance(body := ask.given, bytes):
         return None
     headers = {}
     if is_form:
@@ -97,44 +97,44 @@ def http(errand: Errand, is_form: bool = False) -> Asker | None:
         headers["Content-Type"] = f"multipart/form-data; boundary={boundary}"
         part = f'--{boundary}\r\nContent-Disposition: form-data; name="image"; filename="picture"\r\n\r\n'
         body = part.encode() + body + f"\r\n--{boundary}--\r\n".encode()
-    connection = errand.stack.enter_context(closing(HTTPConnection(errand.daemon.http)))
+    connection = ask.stack.enter_context(closing(HTTPConnection(ask.daemon.http)))
 
     def send() -> bytes:
-        connection.request("POST", f"/v1/{errand.task}?model={errand.model}", body, headers)
+        connection.request("POST", f"/v1/{ask.task}?model={ask.model}", body, headers)
         return connection.getresponse().read()
 
     return Asker(send, lambda reply: _best(json.loads(reply)["results"][0]))
 
 
-def client(errand: Errand) -> Asker:
-    ask = getattr(errand.stack.enter_context(Client(errand.daemon.grpc)), errand.task)
+def client(ask: Ask) -> Asker:
+    method = getattr(ask.stack.enter_context(Client(ask.daemon.grpc)), ask.task)
 
     def read(answer: Any) -> Answer:
-        found: Answer = answer[errand.output].data if errand.task == "predict" else answer[0].index
+        found: Answer = answer[ask.output].data if ask.task == "predict" else answer[0].index
         return found
 
-    return Asker(partial(ask, errand.given, model=errand.model), read)
+    return Asker(partial(method, ask.given, model=ask.model), read)
 
 
-def command_line(errand: Errand) -> Asker | None:
-    if isinstance(given := errand.given, Frame):
+def command_line(ask: Ask) -> Asker | None:
+    if isinstance(given := ask.given, Frame):
         return None
-    scratch = errand.daemon.folder.parent
+    scratch = ask.daemon.folder.parent
     file, saved = (
         scratch / ("given.jpg" if isinstance(given, bytes) else "given.npy"),
         scratch / "outputs.npz",
     )
     file.write_bytes(given) if isinstance(given, bytes) else np.save(file, given)
-    flags = [f"--server={errand.daemon.grpc}", f"--model={errand.model}"]
-    flags.append(f"--output={saved}" if errand.task == "predict" else "--json")
+    flags = [f"--server={ask.daemon.grpc}", f"--model={ask.model}"]
+    flags.append(f"--output={saved}" if ask.task == "predict" else "--json")
 
     def read(printed: bytes) -> Answer:
-        if errand.task != "predict":
+        if ask.task != "predict":
             return _best(json.loads(printed)[0])
         with np.load(saved) as outputs:
-            return Tensor.of(outputs[errand.output]).data
+            return Tensor.of(outputs[ask.output]).data
 
-    return Asker(partial(python, "edged", errand.task, file, *flags), read)
+    return Asker(partial(python, "edged", ask.task, file, *flags), read)
 
 
 def python(module: str, *arguments: str | Path, given: bytes = b"") -> bytes:
@@ -142,23 +142,23 @@ def python(module: str, *arguments: str | Path, given: bytes = b"") -> bytes:
     return subprocess.check_output([sys.executable, "-E", "-m", module, *arguments], input=given, cwd=ROOT)
 
 
-def _channel(errand: Errand) -> Any:
+def _channel(ask: Ask) -> Any:
     # In the global pool, a new channel would inherit the reconnect back-off of one that was refused.
     options = [
         ("grpc.max_receive_message_length", -1),
         ("grpc.enable_http_proxy", 0),
         ("grpc.use_local_subchannel_pool", 1),
     ]
-    return errand.stack.enter_context(grpc.insecure_channel(errand.daemon.grpc, options))
+    return ask.stack.enter_context(grpc.insecure_channel(ask.daemon.grpc, options))
 
 
-def _request(errand: Errand) -> Serializable:
-    given: Any = errand.given
-    if errand.task == "classify":
-        return questions.classify([given], 5, model=errand.model).request
-    if errand.task == "detect":
-        return questions.detect([given], model=errand.model).request
-    return questions.predict(given, (), model=errand.model).request
+def _request(ask: Ask) -> Serializable:
+    given: Any = ask.given
+    if ask.task == "classify":
+        return questions.classify([given], 5, model=ask.model).request
+    if ask.task == "detect":
+        return questions.detect([given], model=ask.model).request
+    return questions.predict(given, (), model=ask.model).request
 
 
 def _answer(response: Any) -> Answer:
@@ -172,7 +172,7 @@ def _best(result: dict[str, Any]) -> int:
     return int((result.get("classes") or result["detections"])[0]["index"])
 
 
-INTERFACES: dict[str, Callable[[Errand], Asker | None]] = {  # None for what one cannot carry
+INTERFACES: dict[str, Callable[[Ask], Asker | None]] = {  # None for what one cannot carry
     "unary": unary,
     "stream": stream,
     "oip": open_inference,

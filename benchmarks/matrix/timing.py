@@ -19,8 +19,8 @@ import psutil
 
 from benchmarks.contract import BenchmarkError, Command, free_address
 from benchmarks.matrix.cases import Case, installed
-from benchmarks.matrix.floor import Floor
-from benchmarks.matrix.interfaces import INTERFACES, Answer, Errand, python, unary
+from benchmarks.matrix.floor import prepare
+from benchmarks.matrix.interfaces import INTERFACES, Answer, Ask, python, unary
 from benchmarks.pool import Daemon
 from benchmarks.processes import cpu_seconds, running
 from edged.client import Client
@@ -58,15 +58,14 @@ def measure(cases: Sequence[Case], engine: str, ways: Sequence[str], seconds: fl
     first = cases[0]
     with installed(first.model, first.copies) as paths:
         source, given = _source(paths[0]), first.make()
-        errand = partial(Errand, task=first.task, model=paths[-1].stem, given=given, output="")
-        with _serving(paths[0].parent, engine, errand) as (daemon, cold):
+        ask = partial(Ask, task=first.task, model=paths[-1].stem, given=given, output="")
+        with _serving(paths[0].parent, engine, ask) as (daemon, cold):
             placement = _placement(daemon, paths[0].stem)
-            floors = [Floor(source, placement) for _ in paths]
             for case in cases if set(ways) - set(STARTS) else ():
-                costs = _answers(daemon, case, paths, source, floors, ways, seconds)
+                costs = _answers(daemon, case, paths, source, placement, ways, seconds)
                 yield Line(case.name, engine, costs)
         if set(ways) & set(STARTS):
-            with _serving(paths[0].parent, engine, errand) as (_, warm):
+            with _serving(paths[0].parent, engine, ask) as (_, warm):
                 pass
             floor = _start_floor(pickle.dumps((source, placement, given)))
             name = first.model + (f" × {first.copies}" if first.copies > 1 else "")
@@ -74,7 +73,7 @@ def measure(cases: Sequence[Case], engine: str, ways: Sequence[str], seconds: fl
 
 
 @contextmanager
-def _serving(folder: Path, engine: str, errand: Callable[..., Errand]) -> Iterator[tuple[Daemon, Cost]]:
+def _serving(folder: Path, engine: str, ask: Callable[..., Ask]) -> Iterator[tuple[Daemon, Cost]]:
     """A daemon that has come to rest, and what it took from its launch to its first answer."""
     address, http = free_address(), free_address()
     flags = [f"--engine={engine}", f"--grpc={address}", f"--http={http}", "--socket=off"]
@@ -83,7 +82,7 @@ def _serving(folder: Path, engine: str, errand: Callable[..., Errand]) -> Iterat
     start = time.perf_counter()
     with running(command, log := folder.parent / "log") as process:
         daemon = Daemon(process, folder, address, http)
-        while not _has_answered(daemon, errand):
+        while not _has_answered(daemon, ask):
             if process.poll() is not None or time.perf_counter() > start + _PATIENCE:
                 raise BenchmarkError(f"edged gave no answer:\n{log.read_text()}")
             time.sleep(0.01)
@@ -92,9 +91,9 @@ def _serving(folder: Path, engine: str, errand: Callable[..., Errand]) -> Iterat
         yield daemon, cost
 
 
-def _has_answered(daemon: Daemon, errand: Callable[..., Errand]) -> bool:
+def _has_answered(daemon: Daemon, ask: Callable[..., Ask]) -> bool:
     with ExitStack() as stack, suppress(grpc.RpcError):
-        return bool(unary(errand(daemon, stack=stack)).send())
+        return bool(unary(ask(daemon, stack=stack)).send())
     return False
 
 
@@ -124,22 +123,23 @@ def _answers(
     case: Case,
     paths: Sequence[Path],
     source: Source,
-    floors: Sequence[Floor],
+    placement: Placement,
     ways: Sequence[str],
     seconds: float,
 ) -> dict[str, Cost]:
     given, output = case.make(), source.entry.outputs[0].name
-    expected = floors[0].run(given)[0].copy()
+    floors = [prepare(source, placement, given) for _ in paths]
+    expected = [floor()[0].copy() for floor in floors][-1]  # which warms them all
     turns: dict[str, list[Cost]] = {}
     with ExitStack() as stack:
-        errands = [Errand(daemon, case.task, path.stem, given, output, stack) for path in paths]
-        askers = {way: list(filter(None, map(INTERFACES[way], errands))) for way in ways if way in INTERFACES}
+        asks = [Ask(daemon, case.task, path.stem, given, output, stack) for path in paths]
+        askers = {way: list(filter(None, map(INTERFACES[way], asks))) for way in ways if way in INTERFACES}
         askers = {way: each for way, each in askers.items() if each}
         for way, each in askers.items():
             for asker in each if way != "cli" else ():
                 asker.send()  # connects
         sends = {way: _in_turn([asker.send for asker in each]) for way, each in askers.items()}
-        bare, clock = _in_turn([partial(floor.run, given) for floor in floors]), _cpu_clock(daemon.process)
+        bare, clock = _in_turn(floors), _cpu_clock(daemon.process)
         for _ in range(_ROUNDS):
             turns.setdefault(FLOOR, []).append(_turn(bare, time.process_time, seconds / _ROUNDS)[0])
             for way, send in sends.items():
