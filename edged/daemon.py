@@ -94,7 +94,6 @@ async def serve(
         log.info("listening: gRPC on %s, HTTP on %s%s", address, http, f", socket {path}" if path else "")
 
         stack.enter_context(reporting(core))  # only now, as READY also means that it listens
-        stack.push_async_callback(_cancel, asyncio.create_task(keep_together()))
         stopping = asyncio.create_task(stop.wait())
         await asyncio.wait((loading, stopping), return_when=asyncio.FIRST_COMPLETED)
         if loading.done():
@@ -102,6 +101,7 @@ async def serve(
             _report(loader.repository, pool)
             gc.freeze()  # what is here now stays, so collections need not walk it
             release_memory()
+            stack.push_async_callback(_cancel, asyncio.create_task(keep_together()))
             if when_ready and loader.repository.models:
                 is_open = gate.access.is_open and not gate.tls
                 target = str(address) if is_open or not path else f"unix:{path}"

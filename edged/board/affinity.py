@@ -1,4 +1,4 @@
-"""Keeps this process's threads together on one core while it has moderate work.
+"""Keeps this process's threads together on one core unless they need more.
 
 A gRPC call passes between three threads several times. Spread over cores, each pass wakes another core and
 finds its caches cold, which is a third of a small request's time.
@@ -13,24 +13,23 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _ALL = os.sched_getaffinity(0)
-_SPELL_SECONDS, _FREE_SECONDS = 0.5, 0.01
-_LEAST_LOAD, _MOST_LOAD = 0.01, 0.7  # of one core: idle below, and above it is better off with several
+_SPELL_SECONDS, _FREE_SECONDS = 1.0, 0.01
+_MOST_LOAD = 0.7  # of one core; above it, several are better
 
 
 async def keep_together() -> None:
     """Runs until it is cancelled. Between spells the threads are free, so that the kernel picks the core."""
     current_core = ctypes.CDLL(None).sched_getcpu
-    is_together = False
+    load = 0.0
     try:
         while len(_ALL) > 1:
+            if load < _MOST_LOAD and (core := current_core()) in _ALL:
+                _confine({core})
             before = time.process_time()
             await asyncio.sleep(_SPELL_SECONDS)
             load = (time.process_time() - before) / _SPELL_SECONDS
-            if is_together:
-                _confine(_ALL)
-                await asyncio.sleep(_FREE_SECONDS)
-            if is_together := _LEAST_LOAD < load < _MOST_LOAD and (core := current_core()) in _ALL:
-                _confine({core})
+            _confine(_ALL)
+            await asyncio.sleep(_FREE_SECONDS)
     finally:
         _confine(_ALL)
 

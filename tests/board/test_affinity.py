@@ -1,5 +1,4 @@
 import os
-import time
 
 import psutil
 import pytest
@@ -11,13 +10,12 @@ CORES = os.sched_getaffinity(0)
 
 
 @pytest.mark.skipif(len(CORES) < 2, reason="needs two cores")
-def test_a_working_front_keeps_to_one_core_but_its_workers_and_an_idle_one_do_not(tmp_path):
+def test_the_front_keeps_to_one_core_but_its_workers_do_not(tmp_path):
     with Daemon(colour_model(tmp_path / "colours.tflite"), "--engine", "reference", home=tmp_path) as daemon:
         front = psutil.Process(daemon.process.pid)
 
         def is_together():
             assert daemon.client.classify(picture("red"))[0].label == "red"
-            time.sleep(0.005)
             return len(front.cpu_affinity()) == 1
 
         wait_for(is_together)
@@ -26,4 +24,3 @@ def test_a_working_front_keeps_to_one_core_but_its_workers_and_an_idle_one_do_no
         wait_for(is_together)
         (successor,) = daemon.children()
         assert successor != worker and set(successor.cpu_affinity()) == CORES
-        wait_for(lambda: all(os.sched_getaffinity(thread.id) == CORES for thread in front.threads()))
