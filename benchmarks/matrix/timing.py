@@ -35,7 +35,7 @@ from edged.vision.recipe import image_recipe
 FLOOR, STARTS = "floor", ("cold", "warm")
 
 _ROUNDS = 3
-_PATIENCE = 300.0
+_PATIENCE = 120.0
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,14 @@ def _serving(folder: Path, engine: str, ask: Callable[..., Ask]) -> Iterator[tup
 
 
 def _has_answered(daemon: Daemon, ask: Callable[..., Ask]) -> bool:
-    with ExitStack() as stack, suppress(grpc.RpcError):
-        return bool(unary(ask(daemon, stack=stack)).send())
-    return False
+    try:
+        with ExitStack() as stack:
+            unary(ask(daemon, stack=stack)).send()
+    except grpc.RpcError as error:
+        if error.code() != grpc.StatusCode.UNAVAILABLE:
+            raise BenchmarkError(f"edged refused its first request: {error.details()}") from error
+        return False
+    return True
 
 
 def _start_floor(question: bytes) -> Cost:
