@@ -140,8 +140,9 @@ def main(requests: int, rounds: int, seed: int, only_tiny: bool) -> None:
             daemon.settle()
             ledger = asyncio.run(_soak(daemon, subjects, token, seed, requests, rounds))
         log = Path(scratch, "log").read_text()
-    if "Traceback" in log or "stopping after 0 requests" not in log:
-        ledger.faults.append("the daemon logged a traceback, or did not stop with nothing under way")
+    ledger.faults += [f"the daemon logged {line}" for line in log.splitlines() if "Traceback" in line]
+    if " stopping\n" not in log:  # the line goes on if it still counts requests
+        ledger.faults.append("the daemon did not stop with nothing under way")
     click.echo(f"{ledger.requests:,} requests in {time.monotonic() - start:.0f} s, with seed {seed}")
     for title, counts in (("Outcomes", ledger.outcomes), ("Upsets", ledger.upsets)):
         click.echo(f"{title}: " + ", ".join(f"{name} {number:,}" for name, number in counts.most_common()))
