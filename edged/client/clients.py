@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
@@ -9,7 +11,7 @@ import grpc
 
 from edged.client import questions
 from edged.client.answers import Class, Detections, Outputs, Result
-from edged.client.connection import Connection
+from edged.client.connection import Connection, RequestError
 from edged.client.questions import DetectOptions, Options, Picture, Question
 from edged.client.stream import Stream
 from edged.protos import v1
@@ -202,11 +204,16 @@ class AsyncClient(Connection):
         requests = (
             stream.async_requests(frames) if isinstance(frames, AsyncIterable) else stream.requests(frames)
         )
+        deadline = time.monotonic() + (options.get("timeout") or math.inf)
         call = self._send(stream.method, requests, options.get("timeout"))
         try:
             async for response in call:
                 yield stream.result(response)
         except grpc.RpcError as error:
+            # grpc.aio puts this INTERNAL in place of the status, if a stream ends during a write.
+            if error.details() == "Internal error from Core":
+                code = "DEADLINE_EXCEEDED" if time.monotonic() >= deadline else "UNAVAILABLE"
+                raise RequestError("the stream ended while a frame was being sent", code) from None
             raise self._failure(error) from None
         finally:
             call.cancel()

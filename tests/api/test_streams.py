@@ -175,3 +175,18 @@ def test_a_caller_who_leaves_while_answers_are_written_costs_no_traceback(rig):
         with grpc.insecure_channel(rig.grpc, narrow) as channel:
             assert next(channel.stream_stream("/edged.v1.Inference/PredictStream")(iter([frame] * 50)))
     assert rig.client.models() and "Traceback" not in rig.log
+
+
+def test_a_stream_that_runs_out_of_time_says_so(rig):
+    async def ending(client):
+        try:
+            async for _ in client.classify_stream([picture("red")] * 10_000, model="colour", timeout=0.02):
+                pass
+        except RequestError as error:
+            return error.code
+
+    async def run():
+        async with AsyncClient(rig.grpc) as client:
+            return {await ending(client) for _ in range(50)}
+
+    assert asyncio.run(run()) == {"DEADLINE_EXCEEDED"}
