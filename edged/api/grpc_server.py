@@ -1,5 +1,6 @@
 """The gRPC server: both inference services, health and reflection, on a port and a Unix socket."""
 
+import logging
 import os
 from collections.abc import AsyncIterator
 from dataclasses import replace
@@ -32,6 +33,7 @@ _GUARDED_STREAMS = 64
 async def start_grpc(core: Core, gate: Gate) -> tuple[grpc.aio.Server, Address, Path | None]:
     """The server, its address, and its Unix socket."""
     mend_grpc_clock()
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_our_fault)
     described, services = descriptor_pool.DescriptorPool(), []
     for file in (v1.DESCRIPTOR, oip.DESCRIPTOR, health_pb2.DESCRIPTOR, reflection_pb2.DESCRIPTOR):
         described.AddSerializedFile(file.serialized_pb)
@@ -50,6 +52,11 @@ async def start_grpc(core: Core, gate: Gate) -> tuple[grpc.aio.Server, Address, 
     socket = _add_socket(server, core.settings)
     await server.start()
     return server, address, socket
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback for a caller who leaves just as an answer is being sent."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
 
 
 def _options(core: Core, gate: Gate) -> dict[str, int]:

@@ -61,8 +61,6 @@ class Health:
                 await changed.wait()
         except EdgedError as error:
             set_status(context, error)
-        except grpc.aio.InternalError:  # a write found the caller gone
-            pass
         finally:
             self._watching -= own
 

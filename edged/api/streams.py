@@ -46,8 +46,6 @@ def streams_handler(
             await _Stream(core, gate, name, streams[name], context).serve()
         except EdgedError as error:
             set_status(context, error)
-        except grpc.aio.InternalError:  # a write found the caller gone, before the cancellation was heard of
-            pass
 
     (service,) = messages.DESCRIPTOR.services_by_name.values()
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
