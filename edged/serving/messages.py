@@ -173,6 +173,7 @@ class Row:
     classes: list[tuple[int, float]]
     boxes: Sequence[tuple[int, float, Area]] = ()
     size: Size | None = None  # of the upright picture, unless only classes are wanted
+    count: int = 1  # of the rows that are joined in its tensors
 
 
 @dataclass(frozen=True)

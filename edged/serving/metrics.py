@@ -74,7 +74,7 @@ class Metrics:
             queue.observe(wait)
             if seconds:
                 decode.observe(seconds)
-        if rows := sum(len(result) for result in done.results if isinstance(result, list)):
+        if rows := sum(row.count for result in done.results if isinstance(result, list) for row in result):
             self.last_inference[model] = time.time()
             inferences.inc(rows)
             sizes.observe(rows)

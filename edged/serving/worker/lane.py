@@ -1,6 +1,8 @@
 """What a lane does with a batch: decode, fill the input, run, and read each task's result."""
 
 import time
+from itertools import groupby
+from operator import itemgetter
 
 from PIL.Image import Image
 
@@ -101,16 +103,10 @@ class Slot:
             results[rows[0][0]] = InvalidArgumentError(str(error))
             return time.perf_counter() - start
         seconds = time.perf_counter() - start
-        if size > 1:
-            outputs = [output.reshape(size, -1, *output.shape[1:]) for output in outputs]
-        for position, (number, row) in enumerate(rows):
+        for number, row, count, own in _shares(rows, size, tasks, outputs):
             if isinstance(result := results[number], list):
                 try:
-                    result.append(
-                        self._read(
-                            tasks[number], row, [o[position] for o in outputs] if size > 1 else outputs
-                        )
-                    )
+                    result.append(self._read(tasks[number], row, count, own))
                 except EdgedError as error:
                     results[number] = type(error)(str(error))
         return seconds
@@ -148,7 +144,7 @@ class Slot:
                 for values, target in zip(column, runner.input(index).reshape(size, -1), strict=False):
                     target[...] = values.reshape(-1)
 
-    def _read(self, task: Task, row: Input, outputs: list[Array]) -> Row:
+    def _read(self, task: Task, row: Input, count: int, outputs: list[Array]) -> Row:
         outputs = without_spare_rows(outputs, self._entry)
         # A tensor can hold anything, but no picture makes a sound model give NaN; one value shows it.
         if task.shapes is None and any(
@@ -159,8 +155,25 @@ class Slot:
         classes = top_classes(outputs[scoring.output], scoring, task.top_k) if scoring and task.top_k else []
         tensors = [Tensor.of(outputs[index], self._entry.outputs[index].name) for index in task.outputs]
         if isinstance(row, list) or not (task.search or tensors):
-            return Row(tensors, classes)
+            return Row(tensors, classes, count=count)
         assert self._recipe is not None
         size = original_size(row)
         boxes = find_boxes(outputs, self._entry, task.search, size, self._recipe) if task.search else []
         return Row(tensors, classes, boxes, size)
+
+
+def _shares(
+    rows: list[tuple[int, Input]], size: int, tasks: list[Task], outputs: list[Array]
+) -> list[tuple[int, Input, int, list[Array]]]:
+    """Each row with its part of a stack's outputs. Rows of a task that wants only tensors stay joined."""
+    if size == 1:
+        return [(*rows[0], 1, outputs)]
+    shares, first = [], 0
+    for number, group in groupby(rows, itemgetter(0)):
+        own = [row for _, row in group]
+        count = 1 if tasks[number].top_k else len(own)
+        for row in own[::count]:
+            parts = [o[len(o) // size * first : len(o) // size * (first + count)] for o in outputs]
+            shares.append((number, row, count, parts))
+            first += count
+    return shares
