@@ -1,6 +1,7 @@
 """The ways to ask a daemon. All but the client and the command line send ready-made bytes."""
 
 import json
+import os
 import queue
 import subprocess
 import sys
@@ -137,9 +138,11 @@ def command_line(ask: Ask) -> Asker | None:
     return Asker(partial(python, "edged", ask.task, file, *flags), read)
 
 
-def python(module: str, *arguments: str | Path, given: bytes = b"") -> bytes:
+def python(module: str, *arguments: str | Path, given: bytes = b"", **variables: str) -> bytes:
     """Runs a module, with compiled files as an installed one has them."""
-    return subprocess.check_output([sys.executable, "-E", "-m", module, *arguments], input=given, cwd=ROOT)
+    return subprocess.check_output(
+        [sys.executable, "-E", "-m", module, *arguments], input=given, cwd=ROOT, env=os.environ | variables
+    )
 
 
 def _channel(ask: Ask) -> Any:

@@ -106,7 +106,8 @@ def _start_floor(question: bytes) -> Cost:
     def spent() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
-    return _turn(partial(python, "benchmarks.matrix.floor", given=question), spent, 0.0)[0]
+    start = partial(python, "benchmarks.matrix.floor", given=question, OPENBLAS_NUM_THREADS="1")
+    return _turn(start, spent, 0.0)[0]
 
 
 def _source(path: Path) -> Source:
