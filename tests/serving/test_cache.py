@@ -1,9 +1,12 @@
 """The cache makes a restart quick, and nothing that happens to it or to a model's file makes one wrong."""
 
+import os
 import shutil
 
 import pytest
 
+from edged.serving.messages import Stack
+from edged.serving.trials import cache
 from tests.daemon import wait_for
 from tests.plugins.faulty import journal, marked
 from tests.serving.rig import Rig, doubler
@@ -57,3 +60,13 @@ def test_overwriting_a_served_file_reaches_no_worker(tmp_path, is_writable):
         rig.worker().kill()
         wait_for(rig.restarts)
         assert rig.send().is_doubled()
+
+
+def test_the_oldest_findings_make_room(tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGED_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "_MOST_ENTRIES", 8)
+    for number in range(30):
+        cache.remember(Stack(number, 0.0, 0), number)
+        os.utime(cache._path(number), (number, number))
+    assert len(list((tmp_path / "findings").iterdir())) <= 8
+    assert cache.recall(Stack, 0) is None and cache.recall(Stack, 29) == Stack(29, 0.0, 0)

@@ -141,8 +141,10 @@ class Pool:
         """Give each worker its slots."""
         groups = {endpoint: self.slots.get(endpoint, []) for endpoint in self._retiring}
         bridges: list[Slot] = []
+        groups |= {endpoint: [] for endpoint in self._endpoints}
+        for slot in self._planned:
+            groups[slot.seat.endpoint].append(slot)
         for endpoint in self._endpoints:
-            groups[endpoint] = [slot for slot in self._planned if slot.seat.endpoint is endpoint]
             if not any(slot.loaded for slot in groups[endpoint]):
                 # Until its new engine is warm, a slot of the old one goes on serving.
                 old = (slot for slot in self.slots.get(endpoint, ()) if slot.loaded)
@@ -151,13 +153,14 @@ class Pool:
         # Each endpoint has a right to one slot. The rest come in order, as far as memory goes.
         lent, paused = sum(memory for memory, _ in self._loans), (e for _, each in self._loans for e in each)
         successors = {endpoint.name for endpoint in self._retiring}
-        waiting = [*paused, *(endpoint for endpoint in self._endpoints if endpoint.name in successors)]
+        waiting = {*paused, *(endpoint for endpoint in self._endpoints if endpoint.name in successors)}
         wanted = [slots[0] for endpoint, slots in groups.items() if slots and endpoint not in waiting]
         room = self.budget.for_models - lent - sum(slot.seat.memory for slot in wanted)
         firsts = (slots[0] for slots in groups.values() if slots)
         leaving = (slot for endpoint in self._retiring for slot in groups[endpoint])
+        entitled = set(wanted)
         for slot in dict.fromkeys((*firsts, *bridges, *leaving, *self._planned)):
-            if slot not in wanted and slot.seat.memory <= room:
+            if slot not in entitled and slot.seat.memory <= room:
                 room -= slot.seat.memory
                 wanted.append(slot)
         wanted = [slot for slot in wanted if slot.worker.device not in self._vacated]

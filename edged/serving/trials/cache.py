@@ -15,6 +15,8 @@ from edged.settings.plain import build
 
 T = TypeVar("T")
 
+_MOST_ENTRIES = 4096  # a model has about eight, and each new file or upgrade leaves its old ones behind
+
 
 def recall(kind: type[T], key: object) -> T | None:
     with suppress(OSError, ValueError, SettingsError):
@@ -28,6 +30,10 @@ def remember(value: Any, key: object) -> None:
     content = json.dumps(asdict(value)).encode()
     with suppress(OSError), replacing(_path(key)) as file:
         file.write(_digest(content).encode() + b"\n" + content)
+    with suppress(OSError):
+        if len(entries := list((cache_dir() / "findings").iterdir())) > _MOST_ENTRIES:
+            for entry in sorted(entries, key=lambda each: each.stat().st_mtime)[: _MOST_ENTRIES // 4]:
+                entry.unlink()
 
 
 def _path(key: object) -> Path:
