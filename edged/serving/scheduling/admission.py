@@ -6,7 +6,7 @@ work that has no time left. So the wait is predicted before a request joins the 
 
 import math
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from edged.errors import ResourceExhaustedError, UnavailableError
 from edged.serving.pool.pool import Pool
@@ -57,7 +57,7 @@ def check_deadline(
     row_seconds = _row_seconds(queue, slots)
     costs = [job.decode_seconds + job.task.rows * row_seconds for job in jobs]
     own = max(max(costs), sum(costs) / len(slots))
-    wait = _wait(queue, urgency.priority, sum(costs), pool, active, now)
+    wait = _wait(queue, urgency.priority, sum(costs), pool, active, harmless=left / _CAUTION - own)
     if wait == 0:
         for job in jobs:
             job.may_be_late = False
@@ -82,22 +82,32 @@ def _row_seconds(queue: Queue, slots: Sequence[Slot]) -> float:
     return len(slots) / sum(1 / queue.row_seconds(slot) for slot in slots)
 
 
-def _wait(queue: Queue, priority: int, own: float, pool: Pool, active: Iterable[Queue], now: float) -> float:
-    slots = lanes_of(pool.slots[queue.endpoint])
+def _wait(
+    queue: Queue, priority: int, own: float, pool: Pool, active: Collection[Queue], harmless: float
+) -> float:
+    """Any wait that is sure to be shorter than `harmless` may be overstated."""
+    slots, now = lanes_of(pool.slots[queue.endpoint]), time.monotonic()
     ahead = queue.backlog(_row_seconds(queue, slots), priority)
     if not ahead and any(not slot.busy and slot.worker.free >= slot.placement.threads for slot in slots):
         return 0.0
     ahead += _under_way(queue, now)
-    # Models take turns, so another gets at most as many core-seconds as this one does meanwhile.
     worker = slots[0].worker
     cores = _cores_for_each_lane(slots, worker)
-    shared = ahead * cores
-    for other in active:
-        if other is not queue and (others := lanes_of(pool.slots.get(other.endpoint, ()))):
-            theirs = _cores_for_each_lane(others, worker)
-            backlog = other.backlog(_row_seconds(other, others)) * theirs
-            shared += min(backlog, (ahead + own) * cores) + _under_way(other, now) * theirs
-    return max(ahead / len(slots), shared / worker.width)
+
+    def theirs(others: Iterable[Queue], seconds: Callable[[Queue, list[Slot]], float]) -> Iterator[float]:
+        for other in others:
+            if other is not queue and (lanes := lanes_of(pool.slots.get(other.endpoint, ()))):
+                yield seconds(other, lanes) * _cores_for_each_lane(lanes, worker)
+
+    running = (other for other in active if other.running)
+    shared = ahead * cores + sum(theirs(running, lambda other, _: _under_way(other, now)))
+    # Models take turns, so another gets at most as many core-seconds as this one does meanwhile.
+    most = (ahead + own) * cores
+    turns = most * (len(active) - (queue in active))
+    if shared + turns > harmless * worker.width:
+        backlogs = theirs(active, lambda other, lanes: other.backlog(_row_seconds(other, lanes)))
+        turns = sum(min(backlog, most) for backlog in backlogs)
+    return max(ahead / len(slots), (shared + turns) / worker.width)
 
 
 def _cores_for_each_lane(slots: Sequence[Slot], worker: Worker) -> float:

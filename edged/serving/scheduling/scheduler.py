@@ -110,6 +110,8 @@ class Scheduler:
         reserved: set[Worker] = set()
         while waiting := [queue for queue in self._active if queue.waiting]:
             for queue in sorted(waiting, key=attrgetter("served")):
+                if all(worker in reserved or not worker.idle for worker in self._pool.workers.values()):
+                    return  # rather than ask each of a hundred models in vain
                 if self._take_turn(queue, reserved):
                     break
             else:
