@@ -28,7 +28,13 @@ class Gate:
         wide = min(max(room // _LEAST_WAITING, _LEAST_WINDOW), _MOST_WINDOW)
         window = wide if access.is_open else _GUARDED_WINDOW
         waiting = max(room // wide, _LEAST_WAITING)
-        intake = Intake(room, waiting, core.settings.idle_seconds, lambda: _held_bytes(core))
+        intake = Intake(
+            room,
+            waiting,
+            core.settings.idle_seconds,
+            lambda: _held_bytes(core),
+            core.scheduler.overload.is_on,
+        )
         return cls(access, tls, intake, window)
 
 

@@ -41,6 +41,7 @@ class _Call(Protocol):
 class _Read:
     timeout: asyncio.Timeout
     turn: Turns | None  # where it has one from
+    peer: str
     is_patient: bool
     is_modest: bool
     looks_before: int
@@ -49,12 +50,20 @@ class _Read:
 
 
 class Intake:
-    def __init__(self, max_bytes: int, max_waiting: int, seconds: float, held: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        max_bytes: int,
+        max_waiting: int,
+        seconds: float,
+        held: Callable[[], int],
+        is_overloaded: Callable[[], bool] = bool,
+    ) -> None:
         """`held` gives the bytes of the requests that have been accepted, which are counted elsewhere."""
         self._max_bytes, self._max_waiting, self._seconds, self._held = max_bytes, max_waiting, seconds, held
         self._reads: dict[_Read, None] = {}  # oldest first
         # Streams have turns of their own, since one that has a turn may be sending nothing at all.
-        self._turns, self._stream_turns = Turns(_TURNS, max_waiting), Turns(_TURNS, max_waiting)
+        self._turns = Turns(_TURNS, max_waiting, is_overloaded)
+        self._stream_turns = Turns(_TURNS, max_waiting)
         self._has_moved = False
         self._baseline, self._grown, self._measured_at = 0.0, 0.0, -_FORGET_SECONDS
         self._looks = 0
@@ -65,13 +74,13 @@ class Intake:
         self, call: _Call, is_patient: bool = False, may_be_large: bool = False
     ) -> Awaitable[object]:
         """Shielded, since gRPC never frees a message that arrives for a read that was cancelled."""
-        return self.read(lambda: asyncio.shield(_next_message(call)), is_patient, call.peer, may_be_large)
+        return self.read(lambda: asyncio.shield(_next_message(call)), is_patient, call.peer(), may_be_large)
 
     async def read(
         self,
         receive: Callable[[], Awaitable[T]],
         is_patient: bool = False,
-        peer: Callable[[], str] = str,
+        peer: str = "",
         may_be_large: bool = False,
     ) -> T:
         """What `receive` gives. Be patient for a stream's next message, which may not come for hours.
@@ -82,7 +91,7 @@ class Intake:
         is_modest = is_patient and not may_be_large
         if turn := None if is_modest else self._stream_turns if is_patient else self._turns:
             await turn.take(peer)
-        read = _Read(asyncio.timeout(None), turn, is_patient, is_modest, self._looks)
+        read = _Read(asyncio.timeout(None), turn, peer, is_patient, is_modest, self._looks)
         self._reads[read] = None
         if time.monotonic() - self._measured_at > _STALE_SECONDS:
             self._growth()  # for a baseline from before anything arrives
@@ -171,7 +180,7 @@ async def _next_message(call: _Call) -> object:
 def _give_way(read: _Read) -> None:
     turn, read.turn = read.turn, None
     if turn:
-        turn.give_back()
+        turn.give_back(read.peer)
 
 
 def _end(read: _Read, error: EdgedError) -> None:

@@ -95,8 +95,8 @@ def test_slow_messages_that_outgrow_the_budget_are_refused_but_for_the_oldest():
 def test_a_flood_on_one_connection_neither_holds_up_nor_shuts_out_another():
     async def run():
         shared = intake(max_waiting=10)
-        flood = await senders(shared, 14, peer=lambda: "flood")
-        (other,) = await senders(shared, 1, peer=lambda: "other")
+        flood = await senders(shared, 14, peer="flood")
+        (other,) = await senders(shared, 1, peer="other")
         with pytest.raises(ResourceExhaustedError, match="10 requests are already waiting"):
             await flood[-1].task
         for each in flood[:2]:
@@ -159,3 +159,17 @@ def test_what_had_arrived_of_a_message_that_is_given_up_is_freed_at_once():
         asyncio.run(run())
     finally:
         gc.enable()
+
+
+def test_under_overload_a_connection_has_one_turn_and_others_go_ahead():
+    async def run():
+        shared = Intake(1 << 30, 100, 1000, lambda: 0, lambda: True)
+        flood = await senders(shared, 3, peer="flood")
+        others = await senders(shared, 1, peer="other") + await senders(shared, 2)
+        assert [each.started.is_set() for each in flood + others] == [True, False, False, True, True, True]
+        for each in flood:
+            await each.started.wait()
+            each.arrived.set()
+        assert await flood[-1].task
+
+    asyncio.run(run())

@@ -18,6 +18,9 @@ class Overload:
         self._until = -math.inf
         self._group: asyncio.Event | None = None
 
+    def is_on(self) -> bool:
+        return time.monotonic() < self._until
+
     def begin(self) -> None:
         """A request was refused while others were waiting."""
         self._until = time.monotonic() + _OVERLOAD_SECONDS
@@ -28,7 +31,7 @@ class Overload:
         self._release()
 
     async def join_group(self, seconds_left: float | None) -> None:
-        if time.monotonic() > self._until or (seconds_left or math.inf) < _LEAST_SECONDS_LEFT:
+        if not self.is_on() or (seconds_left or math.inf) < _LEAST_SECONDS_LEFT:
             return
         if self._group is None:
             self._group = asyncio.Event()
