@@ -99,7 +99,6 @@ async def serve(
         if loading.done():
             loading.result()
             _report(loader.repository, pool)
-            gc.set_threshold(20_000)
             gc.freeze()  # what is here now stays, so collections need not walk it
             release_memory()
             stack.push_async_callback(_cancel, asyncio.create_task(keep_together()))

@@ -66,8 +66,12 @@ async def read_upload(core: Core, request: web.Request) -> Upload:
         raise too_large
     with cast(Connection, request.protocol).uploading():
         if request.content_type == _FORM:
-            with _parsing():
-                await _read_form(core, request, upload, too_large)
+            try:
+                with _parsing():
+                    await _read_form(core, request, upload, too_large)
+            except BaseException:
+                upload.pictures.clear()  # as in `_collect`
+                raise
         elif body := await _collect(request.content.readany, limit, too_large):
             upload.pictures.append(body)
     if not upload.pictures:
@@ -125,11 +129,14 @@ async def _chunk(part: BodyPartReader, size: int) -> bytes:
 
 async def _collect(read: Callable[[], Awaitable[bytes]], room: int, too_large: EdgedError) -> bytes:
     chunks = []
-    while chunk := await read():
-        if (room := room - len(chunk)) < 0:
-            raise too_large
-        chunks.append(chunk)
-    return b"".join(chunks)
+    try:
+        while chunk := await read():
+            if (room := room - len(chunk)) < 0:
+                raise too_large
+            chunks.append(chunk)
+        return b"".join(chunks)
+    finally:
+        chunks.clear()  # an error's traceback leads back here, and may live until the next collection
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from typing import Protocol, TypeVar
 
 import grpc
 
+from edged.api.growth import Growth
 from edged.api.turns import Turns
-from edged.board.process import release_memory, resident_memory
 from edged.errors import DeadlineExceededError, EdgedError, ResourceExhaustedError
 
 T = TypeVar("T")
@@ -26,7 +26,6 @@ _TICK_SECONDS = 0.1
 _LOOK_SECONDS, _WATCHED_TICKS = 0.01, 10
 _LOOKS_OF_GRACE = 5  # a small message is read in fewer turns of the event loop, however long those take
 _STALE_SECONDS = 5.0
-_FORGET_SECONDS = 60.0  # growth that lasts so long is not that of messages on their way
 _MODEST_ALLOWANCE = 3  # times max_bytes, before modest messages are refused as well
 _QUIET_BYTES = 256 << 10  # between two looks, if the streams that have turns are sending nothing large
 
@@ -65,7 +64,7 @@ class Intake:
         self._turns = Turns(_TURNS, max_waiting, is_overloaded)
         self._stream_turns = Turns(_TURNS, max_waiting)
         self._has_moved = False
-        self._baseline, self._grown, self._measured_at = 0.0, 0.0, -_FORGET_SECONDS
+        self._grown = Growth(max_bytes / 2)
         self._looks = 0
         self._ticker: asyncio.TimerHandle | None = None
         self._looker: asyncio.TimerHandle | None = None
@@ -74,7 +73,9 @@ class Intake:
         self, call: _Call, is_patient: bool = False, may_be_large: bool = False
     ) -> Awaitable[object]:
         """Shielded, since gRPC never frees a message that arrives for a read that was cancelled."""
-        return self.read(lambda: asyncio.shield(_next_message(call)), is_patient, call.peer(), may_be_large)
+        peer = call.peer()
+        peer = "" if peer.startswith("unix:") else peer  # gRPC cannot tell those connections apart
+        return self.read(lambda: asyncio.shield(_next_message(call)), is_patient, peer, may_be_large)
 
     async def read(
         self,
@@ -93,7 +94,7 @@ class Intake:
             await turn.take(peer)
         read = _Read(asyncio.timeout(None), turn, peer, is_patient, is_modest, self._looks)
         self._reads[read] = None
-        if time.monotonic() - self._measured_at > _STALE_SECONDS:
+        if time.monotonic() - self._grown.measured_at > _STALE_SECONDS:
             self._growth()  # for a baseline from before anything arrives
         if not self._ticker:
             self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
@@ -125,7 +126,11 @@ class Intake:
             read.ticks += 1
             if not read.is_patient and read.ticks * _TICK_SECONDS > self._seconds:
                 _end(read, DeadlineExceededError(f"the message did not arrive in {self._seconds:g} seconds"))
-            elif read.ticks > 1 and (is_stuck or read.is_patient) and has_room:
+            elif (
+                read.ticks > 1
+                and has_room
+                and (is_stuck or read.is_patient or self._turns.holds_up(read.peer))
+            ):
                 _give_way(read)
 
     def _look(self) -> None:
@@ -134,7 +139,7 @@ class Intake:
             self._looker = asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._look)
             self._looks += 1
             is_worth_it = new[0].is_patient or self._looks - new[0].looks_before > 1  # most are gone by then
-            limit = min(self._grown + _QUIET_BYTES, self._max_bytes / 2)
+            limit = min(self._grown.bytes + _QUIET_BYTES, self._max_bytes / 2)
             if is_worth_it and self._shed() < limit:
                 for read in (read for read in new if read.is_patient):
                     _give_way(read)
@@ -159,16 +164,7 @@ class Intake:
     def _growth(self) -> float:
         """Of this process lately, beyond accepted requests and the first bytes of those that wait."""
         waiting = self._turns.waiting + self._stream_turns.waiting
-        known = self._held() + self._max_bytes * waiting / self._max_waiting
-        now, resident = time.monotonic(), resident_memory()
-        forgotten = min((now - self._measured_at) / _FORGET_SECONDS, 1)
-        self._baseline += forgotten * max(resident - known - self._baseline, 0)
-        if resident - known - self._baseline > self._max_bytes / 2:
-            release_memory()  # what is free must not count
-            resident = resident_memory()
-        self._baseline, self._measured_at = min(self._baseline, resident), now
-        self._grown = resident - known - self._baseline
-        return self._grown
+        return self._grown.measure(self._held() + self._max_bytes * waiting / self._max_waiting)
 
 
 async def _next_message(call: _Call) -> object:

@@ -24,7 +24,7 @@ class Turns:
         self._lines: dict[str, deque[asyncio.Future[bool]]] = {}  # by peer, the next to be served first
 
     async def take(self, name: str) -> None:
-        """For the connection of this name; empty for one that carries a single call."""
+        """For the connection of this name; empty for one that is not known by name."""
         if self._is_free and self._may_go(name):
             self._holders.append(name)
             return
@@ -48,6 +48,10 @@ class Turns:
     def give_back(self, name: str) -> None:
         self._holders.remove(name)
         self._hand_out()
+
+    def holds_up(self, name: str) -> bool:
+        """Whether this connection's other calls wait for the turn that it has."""
+        return name in self._lines and not self._may_go(name)
 
     def narrow(self, seconds: float) -> None:
         """One at a time, for so long."""

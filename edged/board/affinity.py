@@ -46,8 +46,9 @@ def on_all_cores() -> Iterator[None]:
 
 
 def _confine(cores: set[int]) -> None:
-    for thread in Path("/proc/self/task").iterdir():
-        _allow(int(thread.name), cores)
+    with suppress(OSError):  # no descriptor to spare
+        for thread in Path("/proc/self/task").iterdir():
+            _allow(int(thread.name), cores)
 
 
 def _allow(thread: int, cores: set[int]) -> None:

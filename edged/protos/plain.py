@@ -13,7 +13,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, (str, int)):
         return value
     if isinstance(value, float):
-        return float(f"{value:.7g}")  # all that a float32 holds
+        return float(f"{value:.7g}")  # further digits are a float32's rounding
     if isinstance(value, Message):
         return {
             name: enum[getattr(value, name)].name if enum else plain(getattr(value, name))

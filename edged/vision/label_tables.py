@@ -2,7 +2,6 @@
 
 import ast
 import csv
-import io
 import json
 import re
 from collections.abc import Sequence
@@ -37,17 +36,27 @@ def read_table(text: str) -> dict[int, str] | None:
 
 
 def _spreadsheet(text: str) -> dict[int, str] | None:
-    """Where a heading names a column of indices and one of labels, and every row has its columns."""
+    """Where a heading names a column of indices and one of labels, and every row has those two."""
+    lines = [line for line in text.splitlines(keepends=True) if not line.startswith(("# ", "sep="))]
     for delimiter in ",;\t":
         with suppress(csv.Error, StopIteration):
-            rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            heading = [re.sub(r"[\W_]", "", cell.lower()) for cell in next(rows)]
+            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+            heading = [re.sub(r"[\W_]", "", cell.lower()) for cell in next(reader)]
             index = next(heading.index(title) for title in _INDEX_TITLES if title in heading)
-            name = next(heading.index(title) for title in _NAME_TITLES if title in heading)
-            filled = [[cell.strip() for cell in row] for row in rows if any(row)]
-            if filled and all(len(row) == len(heading) and _WHOLE.fullmatch(row[index]) for row in filled):
-                return _checked([(row[index].removesuffix(".0"), row[name]) for row in filled])
+            rows = [[cell.strip() for cell in row] for row in reader if any(row)]
+            named = [heading.index(title) for title in _NAME_TITLES if title in heading]
+            whole = [at for at in named if all(max(at, index) < len(row) <= len(heading) for row in rows)]
+            if rows and whole and all(_WHOLE.fullmatch(row[index]) for row in rows):
+                name = _name_column(rows, whole, len(heading))
+                return _checked([(row[index].removesuffix(".0"), row[name]) for row in rows])
     return None
+
+
+def _name_column(rows: list[list[str]], titled: list[int], width: int) -> int:
+    """A column called "label" often holds only numbers, beside another that holds the names."""
+    full = range(min(width, *map(len, rows)))
+    worded = [at for at in full if not all(_WHOLE.fullmatch(row[at]) or not row[at] for row in rows)]
+    return next((at for at in titled if at in worded), worded[0] if len(worded) == 1 else titled[0])
 
 
 def _numbered(table: object) -> dict[int, str]:

@@ -167,3 +167,16 @@ def test_many_streams_of_large_frames_stay_mostly_in_their_senders(tmp_path):
         assert codes - {"RESOURCE_EXHAUSTED"} == {"OK"}
         assert peak(daemon) - before < 400 << 20
         wait_for(lambda: resident(daemon) - before < 11 << 20, "the refused frames to be freed")
+
+
+def test_uploads_that_turn_out_too_large_are_not_kept(tmp_path):
+    chunk = b"100000\r\n" + bytes(1 << 20) + b"\r\n"
+    head = b"POST /v1/classify HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+    with small_daemon(tmp_path, EDGED_MAX_MESSAGE="16MiB") as daemon:
+        before = resident(daemon)
+        for _ in range(12):
+            with connect(daemon.http, head) as connection, suppress(ConnectionError):
+                connection.sendall(chunk * 17)
+                assert b" 413 " in connection.recv(100)
+        assert daemon.metric("edged_requests_total", code="RESOURCE_EXHAUSTED") == 12
+        assert peak(daemon) - before < 48 << 20

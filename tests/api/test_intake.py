@@ -173,3 +173,26 @@ def test_under_overload_a_connection_has_one_turn_and_others_go_ahead():
         assert await flood[-1].task
 
     asyncio.run(run())
+
+
+def test_a_stalled_call_does_not_hold_up_its_connection_while_others_are_read():
+    async def run():
+        shared = Intake(1 << 30, 100, 1000, lambda: 0, lambda: True)
+        _, behind = await senders(shared, 2, peer="proxy")
+        while not behind.started.is_set():
+            assert await shared.read(partial(asyncio.sleep, 0.01, b"x"), peer="other") == b"x"
+
+    asyncio.run(run())
+
+
+def test_it_keeps_time_with_no_descriptor_to_spare(monkeypatch):
+    def fail():
+        raise OSError(24, "Too many open files")
+
+    async def run():
+        (slow,) = await senders(intake(seconds=0.2), 1)
+        with pytest.raises(DeadlineExceededError):
+            await slow.task
+
+    monkeypatch.setattr("edged.api.growth.resident_memory", fail)
+    asyncio.run(run())

@@ -131,11 +131,10 @@ def test_without_a_reference_the_status_says_unverified(daemon):
 def test_a_rewritten_file_is_kept_and_a_damaged_one_is_made_again(tmp_path, monkeypatch):
     monkeypatch.setenv("EDGED_CACHE_DIR", str(tmp_path))
     save(copy := tmp_path / "digest.tflite", uint8_network(seed=0))
-    (stale := tmp_path / "earlier.int8-0").touch()
     source = Source(str(copy), describe(copy).entries[0], None)
     path = program(source, rewrite=INT8).path
     content, inode = path.read_bytes(), path.stat().st_ino
-    assert any(op.inputs[0].dtype == "int8" for op in read_model(path).graph.ops) and not stale.exists()
+    assert any(op.inputs[0].dtype == "int8" for op in read_model(path).graph.ops)
     assert program(source, rewrite=INT8).path.stat().st_ino == inode
     path.write_bytes(content[:-8] + b"damaged!")
     assert program(source, rewrite=INT8).path.read_bytes() == content

@@ -84,13 +84,13 @@ def last_good(files: ModelFiles) -> Kept | None:
 
 
 def tidy_shelf(files: ModelFiles, kept: Kept | None) -> None:
-    """Note this as the last good version, if the disk had room for it, and delete all other copies."""
+    """Note this as the last good version, if the disk had room for it, and delete the others' files."""
     with suppress(OSError):
         if kept and kept != last_good(files) and _copy_path(files, kept.digest).exists():
             remember(kept, _shelf(files) / "good")
         good = last_good(files)
         for copy in _shelf(files).glob("*.tflite*"):  # also what a power cut left half written
-            if not good or copy != _copy_path(files, good.digest):
+            if not good or not copy.name.startswith(good.digest):
                 copy.unlink()
 
 

@@ -26,7 +26,7 @@ def rewritten_path(source: Source) -> Path | None:
     copy = Path(source.path).resolve()
     if not copy.is_relative_to(cache_dir().resolve()) or not copy.exists():
         return None
-    return copy.with_suffix(f".int8-{hashlib.sha256(source.entry.signature.encode()).hexdigest()[:8]}")
+    return copy.with_suffix(f".tflite.int8-{hashlib.sha256(source.entry.signature.encode()).hexdigest()[:8]}")
 
 
 def rewritten_file(source: Source, make: Callable[[], Graph]) -> Path | None:
@@ -47,9 +47,6 @@ def _written(path: Path) -> _Written:
 def _write(path: Path, graph: Graph) -> None:
     from edged.graph.writer import write_model
 
-    for other in path.parent.glob("*.int8-*"):  # of earlier versions, and what a power cut left half written
-        if not other.with_suffix(".tflite").exists():
-            other.unlink(missing_ok=True)
     with replacing(path) as file:
         file.write(content := write_model(Model(graph)))
     remember(_Written(hashlib.sha256(content).hexdigest()), str(path))
