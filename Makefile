@@ -26,7 +26,7 @@ run: .venv/run.done
 
 ## Set up what the tests need, and run them; ARGS go to pytest
 test: .venv/dev.done system-packages $(if $(shell command -v micromamba),build/grpcurl)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 ## The tests on an emulated Cortex-A9, with Debian 12's and 13's libraries; ARGS=--short is CI's form
 test-armv7: .venv/dev.done system-packages

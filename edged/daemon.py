@@ -109,7 +109,10 @@ async def serve(
         await stopping
         await asyncio.sleep(_ARRIVAL_SECONDS)  # requests already on the wire count as accepted
         log.info("stopping%s", f" after {core.calls} requests under way" if core.calls else "")
+        was_in_use = core.calls > 0
         await core.drain()
+        if was_in_use:  # a caller's next request is told UNAVAILABLE; a server that is stopping cancels it
+            await asyncio.sleep(_ARRIVAL_SECONDS)
         if core.calls:
             log.warning("%d requests were cut off, as drain_seconds ran out", core.calls)
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, TypeVar
 
 import grpc
@@ -72,10 +73,9 @@ class Intake:
     def read_grpc(
         self, call: _Call, is_patient: bool = False, may_be_large: bool = False
     ) -> Awaitable[object]:
-        """Shielded, since gRPC never frees a message that arrives for a read that was cancelled."""
         peer = call.peer()
         peer = "" if peer.startswith("unix:") else peer  # gRPC cannot tell those connections apart
-        return self.read(lambda: asyncio.shield(_next_message(call)), is_patient, peer, may_be_large)
+        return self.read(partial(_shielded, call, is_patient), is_patient, peer, may_be_large)
 
     async def read(
         self,
@@ -165,6 +165,17 @@ class Intake:
         """Of this process lately, beyond accepted requests and the first bytes of those that wait."""
         waiting = self._turns.waiting + self._stream_turns.waiting
         return self._grown.measure(self._held() + self._max_bytes * waiting / self._max_waiting)
+
+
+async def _shielded(call: _Call, is_patient: bool) -> object:
+    """gRPC never frees a message that arrives for a read that was cancelled."""
+    reading = asyncio.create_task(_next_message(call))
+    try:
+        return await asyncio.shield(reading)
+    except asyncio.CancelledError:
+        if is_patient or not reading.done() or isinstance(reading.result(), bytes):
+            raise
+        return None  # gRPC has refused the message and ended the call, which is not the caller giving up
 
 
 async def _next_message(call: _Call) -> object:
