@@ -176,6 +176,8 @@ async def _shielded(call: _Call, is_patient: bool) -> object:
         if is_patient or not reading.done() or isinstance(reading.result(), bytes):
             raise
         return None  # gRPC has refused the message and ended the call, which is not the caller giving up
+    finally:
+        del reading  # a traceback leads back here, and would hold a message that still arrives
 
 
 async def _next_message(call: _Call) -> object:

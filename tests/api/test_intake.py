@@ -32,6 +32,14 @@ def intake(max_bytes=1 << 30, max_waiting=100, seconds=1000):
     return Intake(max_bytes, max_waiting, seconds, lambda: 0)
 
 
+@pytest.fixture
+def arrived(monkeypatch):
+    """Sizes that count as this process's memory. Its real size depends on what earlier tests have freed."""
+    sizes = []
+    monkeypatch.setattr("edged.api.growth.resident_memory", lambda: sum(sizes))
+    return sizes
+
+
 def test_a_few_are_read_at_once_and_a_bounded_number_wait():
     async def run():
         made = await senders(intake(max_waiting=2), 7)
@@ -75,13 +83,12 @@ def test_stalled_senders_give_way_and_then_run_out_of_time_but_streams_may_wait(
     asyncio.run(run())
 
 
-def test_slow_messages_that_outgrow_the_budget_are_refused_but_for_the_oldest():
+def test_slow_messages_that_outgrow_the_budget_are_refused_but_for_the_oldest(arrived):
     async def run():
         oldest, *others = await senders(intake(max_bytes=8 << 20), 3)
-        arrived = []
         while not all(each.task.done() for each in others):
             assert len(arrived) < 30
-            arrived.append(b"x" * (4 << 20))
+            arrived.append(4 << 20)
             await asyncio.sleep(0.1)
         for each in others:
             with pytest.raises(ResourceExhaustedError, match="too many large messages"):
@@ -118,14 +125,14 @@ def test_streams_that_may_send_much_start_a_few_at_a_time_and_hold_up_no_call():
     asyncio.run(run())
 
 
-def test_a_stream_of_small_frames_outlives_a_flood_of_large_messages():
+def test_a_stream_of_small_frames_outlives_a_flood_of_large_messages(arrived):
     async def run():
         shared = intake(max_bytes=32 << 20)
         cameras, (oldest, newest) = await senders(shared, 2, is_patient=True), await senders(shared, 2)
-        arrived = b"x" * (48 << 20)
+        arrived.append(48 << 20)
         with pytest.raises(ResourceExhaustedError, match="too many large messages"):
             await newest.task
-        assert arrived and not any(each.task.done() for each in (*cameras, oldest))
+        assert not any(each.task.done() for each in (*cameras, oldest))
 
     asyncio.run(run())
 
