@@ -122,8 +122,11 @@ def take_turns(
         async with connect(daemon) as channel:
             calls = {name: asker(channel, name, model) for name in names}
             reports: dict[str, list[Report]] = {name: [] for name in names}
-            for name in [*names] * rounds:
-                await asyncio.sleep(0.05)  # the last one's threads may still spin
+            # Each round starts with another, so that none always follows the same one.
+            for name in (
+                names[(turn + place) % len(names)] for turn in range(rounds) for place in range(len(names))
+            ):
+                await asyncio.sleep(0.1)  # the last one's threads may still spin
                 report = await closed_loop(calls[name], in_flight=in_flight, seconds=seconds)
                 if report.failures:
                     raise click.ClickException(f"{name} failed requests: {report.failures}")
@@ -210,7 +213,7 @@ def against_litert(model: Path, rounds: int, seconds: float) -> bool:
 @click.command(help=__doc__)
 @click.argument("models", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--only", type=click.Choice(["devices", "uint8", "fixed"]), multiple=True)
-@click.option("--rounds", default=3, show_default=True)
+@click.option("--rounds", default=5, show_default=True)
 @click.option("--seconds", default=0.2, show_default=True, help="Of each turn.")
 def main(models: Sequence[Path], only: Sequence[str], rounds: int, seconds: float) -> None:
     models = models or [MODELS / f"{name}.tflite" for name in IMAGE_NETWORKS]

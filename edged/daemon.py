@@ -99,6 +99,7 @@ async def serve(
         if loading.done():
             loading.result()
             _report(loader.repository, pool)
+            gc.collect()
             gc.freeze()  # what is here now stays, so collections need not walk it
             release_memory()
             stack.push_async_callback(_cancel, asyncio.create_task(keep_together()))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = 1, -1, -3, -8
 
 
 def die_with_parent() -> None:
@@ -21,6 +21,7 @@ def tame_malloc() -> None:
     Blocks up to a few MiB, such as a decoded frame, stay on the heap, where reuse costs no page faults.
     """
     _LIBC.mallopt(_M_ARENA_MAX, 1)
+    _LIBC.mallopt(_M_MXFAST, 0)
     _LIBC.mallopt(_M_MMAP_THRESHOLD, 8 << 20)
     _LIBC.mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 

@@ -21,7 +21,7 @@ from edged.settings.daemon import Settings
 
 _FREE_TRIES = 3  # failed loads in a row before a slot is rested
 _LONGEST_REST = 60.0
-_PING_SECONDS = 2.0
+_PING_SECONDS = 1.0
 
 
 @dataclass(eq=False)

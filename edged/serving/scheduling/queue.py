@@ -18,6 +18,7 @@ DEFAULT_PRIORITY, LOWEST_PRIORITY = 5, 9
 _SMOOTHING = 0.1
 _STALE_SECONDS = 1.0
 _SECOND_CHANCE_SECONDS = 10.0
+_WIDE_SECOND_CHANCE_SECONDS = 0.1  # threads are noisy, and a few slow runs should not put them out for long
 _STALL_SHARE = 1000  # trying all cores again after a stall may cost one part in this of the time
 _LONGEST_STALL_SECONDS = 600.0
 _OUTLIER = 4.0  # one stall may raise an estimate only as if it had taken this many times as long
@@ -153,7 +154,9 @@ class Queue:
                 estimate = sample
             else:
                 standing.narrow_until = now + lasts
-        elif not slot.seat.is_wide:
+        elif slot.seat.is_wide:
+            lasts = _WIDE_SECOND_CHANCE_SECONDS
+        else:
             standing.observe(infer)
         self._measured_at, self._row_seconds[slot.placement] = now, (estimate, now + lasts)
 

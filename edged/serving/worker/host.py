@@ -41,7 +41,7 @@ class Host:
                 return self._slots[message.slot].run(message.tasks, self._decoder, send)
             case Limits():
                 self._decoder.configure(message)
-                release_memory()  # this comes every few seconds, so what a burst left does not stay
+                release_memory()  # this comes every second, so what a burst left does not stay
             case Load():
                 from edged.serving.worker.lane import Slot
 
