@@ -32,11 +32,7 @@ class Gate:
             room,
             waiting,
             core.settings.idle_seconds,
-            lambda: _held_bytes(core),
+            lambda: core.scheduler.held_bytes,
             core.scheduler.overload.is_on,
         )
         return cls(access, tls, intake, window)
-
-
-def _held_bytes(core: Core) -> int:
-    return sum(line.held_bytes for queue in core.scheduler.queues.values() for line in queue.lines.values())

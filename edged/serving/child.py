@@ -16,11 +16,13 @@ from edged.logs import log, repeated
 from edged.serving import wire
 from edged.serving.messages import Busy
 
-# Lanes are the parallelism; BLAS threads would only cost memory and fight them for cores.
-_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONNODEBUGRANGES": "1"}
-_ENVIRONMENT["GLIBC_TUNABLES"] = (
-    "glibc.malloc.tcache_count=0"  # cached blocks keep freed pages from going back
-)
+_ENVIRONMENT = {
+    # Lanes are the parallelism; BLAS threads would only cost memory and fight them for cores.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "PYTHONNODEBUGRANGES": "1",
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0",  # cached blocks keep freed pages from going back
+}
 _SIGNALS: dict[int, str] = {
     signal.SIGILL: "an illegal instruction (SIGILL): it was built for a newer CPU than this one",
     signal.SIGKILL: "SIGKILL, which is often the kernel running out of memory",

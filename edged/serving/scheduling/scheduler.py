@@ -39,7 +39,7 @@ class Scheduler:
         self.queues: dict[Endpoint, Queue] = {}
         self.overload = Overload()
         self._active: dict[Queue, int] = {}  # with how many requests each holds
-        self._held_bytes = 0
+        self.held_bytes = 0  # of accepted requests and of their answers
         self._clock = 0.0  # what the model that last had a turn had been served
         self._calm = _CALM
         self._alarm: asyncio.TimerHandle | None = None
@@ -61,7 +61,7 @@ class Scheduler:
         line, size = queue.line(urgency.priority), sum(job.size for job in jobs) + answer_bytes
         try:
             check_room(
-                queue, line, len(jobs), size, self._settings.max_queue, self._held_bytes, self._budget.queue
+                queue, line, len(jobs), size, self._settings.max_queue, self.held_bytes, self._budget.queue
             )
             check_deadline(queue, jobs, urgency, self._pool, self._active)
         except ResourceExhaustedError:
@@ -72,7 +72,7 @@ class Scheduler:
         def hold(sign: int) -> None:
             line.held_jobs += sign * len(jobs)
             line.held_bytes += sign * size
-            self._held_bytes += sign * size
+            self.held_bytes += sign * size
             self._active[queue] = self._active.get(queue, 0) + sign
             self._pool.in_use.add(endpoint)
             if not self._active[queue]:
