@@ -29,7 +29,7 @@ _FORMAT = Format[Poses](
 
 
 @picture_command
-@threshold_option("The lowest score of a pose.  [default: 0.25]")
+@threshold_option("The lowest score of a pose.  [default: 0.5]")
 @click.option(
     "--max", "max_poses", metavar="N", type=click.IntRange(1, 2**31), help="Poses for each picture."
 )
