@@ -2,12 +2,19 @@
 
 import ctypes
 import mmap
+import os
+import re
 import signal
+from collections.abc import Container, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = 1, -1, -3, -8
+_MAPPING = r"(?m)^(\w+-\w+) r-.. \w+ \S+ (\d+) +(/.*)\n(?:.*\n)*?Anonymous: +(\d+)"
+
+_File = tuple[int, str]  # its inode and path
 
 
 def die_with_parent() -> None:
@@ -29,14 +36,34 @@ def tame_malloc() -> None:
 def release_memory(mapped: Path | None = None) -> None:
     """Give back freed memory, and the pages read from a mapped file; those return if they are used again."""
     _LIBC.malloc_trim(0)
-    if mapped is None:
-        return
-    inode, name = str(mapped.stat().st_ino), str(mapped.readlink() if mapped.is_symlink() else mapped)
-    for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
-        span, permissions, _, _, *file = line.split(maxsplit=5)
-        if file == [inode, name] and "w" not in permissions:
+    if mapped:
+        _release_pages({(mapped.stat().st_ino, str(mapped.readlink() if mapped.is_symlink() else mapped))})
+
+
+def release_libraries() -> None:
+    """Give back the pages of shared libraries. Most were needed only to start, and the rest return on use."""
+    loaded = set()
+    for inode, name in {file for _, file in _read_only_mappings() if ".so" in Path(file[1]).name}:
+        # This waits for a thread that is still mapping the library, and keeps any from unmapping it.
+        with suppress(OSError):
+            ctypes.CDLL(name, os.RTLD_NOLOAD)
+            loaded.add((inode, name))
+    _release_pages(loaded)
+
+
+def _release_pages(files: Container[_File]) -> None:
+    for span, file in _read_only_mappings():
+        if file in files:
             start, end = (int(address, 16) for address in span.split("-"))
             _LIBC.madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), mmap.MADV_DONTNEED)
+
+
+def _read_only_mappings() -> Iterator[tuple[str, _File]]:
+    """Only those that still equal their file: the loader writes to some before it protects them."""
+    text = Path("/proc/self/smaps").read_text(errors="surrogateescape")
+    for span, inode, name, written in re.findall(_MAPPING, text):
+        if written == "0":
+            yield span, (int(inode), name)
 
 
 def resident_memory() -> int:
