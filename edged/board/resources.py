@@ -2,13 +2,15 @@
 
 import math
 import os
+import resource
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CPUS = Path("/sys/devices/system/cpu")
+_OVERCOMMIT = Path("/proc/sys/vm/overcommit_memory")
 
 
 def cores() -> int:
@@ -46,6 +48,17 @@ def machine_memory() -> int:
 def cgroup_memory() -> int | None:
     limits = [*_cgroup_files("", "memory.max"), *_cgroup_files("memory", "memory.limit_in_bytes")]
     return min((int(limit) for limit in limits if limit.isdigit()), default=None)
+
+
+def allocation_limit() -> str:
+    """The name of a limit that makes allocations fail, where Linux would otherwise kill a process."""
+    for name in ("RLIMIT_AS", "RLIMIT_DATA"):
+        if resource.getrlimit(getattr(resource, name))[0] != resource.RLIM_INFINITY:
+            return name
+    with suppress(OSError):
+        if _OVERCOMMIT.read_text().strip() == "2":
+            return "vm.overcommit_memory = 2"
+    return ""
 
 
 def _cgroup_files(controller: str, name: str) -> Iterator[str]:

@@ -77,6 +77,17 @@ def test_a_trial_that_ran_out_of_memory_is_tried_again_and_not_remembered(tmp_pa
                 assert rig.send().is_doubled()
 
 
+@pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_a_crash_where_allocations_can_fail_is_tried_again(tmp_path, limit):
+    (tmp_path / "folder").mkdir()
+    with serving(tmp_path, ready=False, options="on_load = 'segfault'") as rig:
+        resource.prlimit(rig.process.pid, getattr(resource, limit), (2**31 - 1, 2**31 - 1))
+        put(tmp_path / "folder/m.tflite", scaler(2))
+        rig.wait_for_log(f"Segmentation fault, perhaps for lack of memory under {limit}")
+        (tmp_path / "healed").touch()
+        wait_until_ready(rig, "m")
+
+
 def test_a_later_trial_that_is_killed_is_tried_again(tmp_path):
     options = "on_load = 'block'\n[engine_options.steady]\nseconds = 0.05"
     settings = {"home": tmp_path, "options": options, "engines": ("steady", "faulty"), "ready": False}

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from edged.board.resources import allocation_limit
 from edged.errors import CrashError, EdgedError, FaultError
 from edged.logs import log, repeated
 from edged.serving.ipc import wire
@@ -166,8 +167,10 @@ class Child:
             return CrashError(f"hung for {self.hung.limit if self.hung else 5:.3g} s")
         if code >= 0:
             return CrashError(f"stopped on an error: {self._last_words}")
-        kind = FaultError if -code in _FAULTS else CrashError
-        return kind(f"died of {_SIGNALS.get(-code) or signal.strsignal(-code)}")
+        death = f"died of {_SIGNALS.get(-code) or signal.strsignal(-code)}"
+        if -code == signal.SIGSEGV and (limit := allocation_limit()):  # few engines check every allocation
+            return CrashError(f"{death}, perhaps for lack of memory under {limit}")
+        return FaultError(death) if -code in _FAULTS else CrashError(death)
 
     def start_ticking(self) -> None:
         self._ticker = self._ticker or self._loop.call_later(_TICK_SECONDS, self._tick)
