@@ -20,7 +20,7 @@ def model_status(core: Core, name: str) -> v1.ModelStatus:
     if model := repository.models.get(name):
         endpoint = model.default
         status.version, status.refused_update = endpoint.version, str(repository.failures.get(name, ""))
-        status.tasks.extend(task for task in endpoint.tasks if task not in endpoint.refusals)
+        status.tasks.extend(endpoint.task_names)
         status.refusals.update(endpoint.refusals)
         status.notes.update({name: task.note for name, task in endpoint.tasks.items() if task.note})
         status.signatures.extend(map(_signature, model.endpoints))

@@ -82,7 +82,7 @@ def _choose(entry: Entry, info: ModelInfo) -> int:
     if not (settings.scores and len(vectors) == 1):
         vectors = [index for index in vectors if outputs[index].made_by not in _NOT_SCORES]
     if vectors and not (settings.output or settings.scores) and len(outputs) > 1 and fitting_families(entry):
-        raise ModelError("its outputs have the shapes of a detector's boxes and scores; use Detect")
+        raise ModelError("its outputs have the shapes of a detector's boxes and scores")
     labelled = [index for index in vectors if info.output(entry, index).labels]
     squashed = [index for index in labelled or vectors if outputs[index].made_by in _SQUASHING]
     for candidates in (labelled or vectors, squashed):
@@ -90,9 +90,7 @@ def _choose(entry: Entry, info: ModelInfo) -> int:
             return candidates[0]
     if vectors:
         raise info.ambiguity(entry.outputs, "scores")
-    raise ModelError(
-        f"its outputs ({shapes_of(outputs.values())}) are not one score for each class; use Predict"
-    )
+    raise ModelError(f"its outputs ({shapes_of(outputs.values())}) are not one score for each class")
 
 
 def holds_probabilities(port: Port) -> bool:

@@ -131,9 +131,7 @@ def _layout(entry: Entry, family: Family, info: ModelInfo) -> Layout:
     if layout := find_layout(entry, family):
         return layout
     if not info.settings.detector:
-        raise ModelError(
-            f"its outputs ({shapes_of(entry.outputs)}) are not those of a family that is known; use Predict"
-        )
+        raise ModelError(f"its outputs ({shapes_of(entry.outputs)}) are not those of a family that is known")
     advice = _choices(entry, info) or "remove that line"
     raise ModelError(
         f'detector in {info.toml} is "{info.settings.detector}", but its outputs '
@@ -156,15 +154,14 @@ def _with_classes(entry: Entry, layout: Layout, classes: int, info: ModelInfo) -
     spare = layout.spare(entry)
     if spare < 0 or (spare and task == "detect"):
         raise ModelError(
-            f"its outputs ({shapes_of(entry.outputs)}) are not those of a YOLO model "
-            f"with {classes:,} classes; use Predict"
+            f"its outputs ({shapes_of(entry.outputs)}) are not those of a YOLO model with {classes:,} classes"
         )
     return layout
 
 
 def _why_not(entry: Entry, info: ModelInfo) -> str:
     if DETECTION in entry.operators:
-        return f"its outputs are not the boxes, classes, scores and count of {DETECTION}; use Predict"
+        return f"its outputs are not the boxes, classes, scores and count of {DETECTION}"
     if task := info.stated.ultralytics_task:
         return f"Ultralytics exported it for the task {quoted(task)}, which gives no upright boxes"
     if choices := _choices(entry, info):

@@ -107,7 +107,7 @@ def stated_family(entry: Entry, info: ModelInfo) -> Family | None:
 def refuse_a_detector(entry: Entry, info: ModelInfo) -> None:
     """For the other tasks, unless the setting `output` names what they should read."""
     if info.settings.output is None and (entry.detection or stated_family(entry, info)):
-        raise ModelError("it is a detector; use Detect")
+        raise ModelError("it is a detector")
 
 
 def fitting_families(entry: Entry) -> list[Family]:

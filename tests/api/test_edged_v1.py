@@ -206,7 +206,7 @@ def test_an_unknown_model_lists_the_known_ones(client, name):
     [
         ("bare", 'Add the line that matches its training to bare.toml: normalize = "signed"'),
         ("double", "its input, float32 [1, 4], is not a picture"),
-        ("large", "are not one score for each class; use Predict"),
+        ("large", "are not one score for each class"),
         ("broken", "model 'broken' did not load"),
     ],
 )

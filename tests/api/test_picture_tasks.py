@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from edged.client import RequestError
 from edged.graph.builder import Builder
 from edged.graph.form import Quantization, Tensor, constant
 from edged.graph.schema import make_op
@@ -68,6 +69,14 @@ def daemon(tmp_path_factory):
     net = Builder()
     means = net.mean(net.input((1, 16, 16, 3)))
     add("anchors", net.graph(net.reshape(means, (1, 3, 1)), net.reshape(net.concat([means] * 4), (1, 3, 4))))
+    dark = Tensor("dark", (1, 16, 16, 3), "uint8", Quantization((0.5 / 255,), (0,)))
+    for name, graph in (("dark_map", pixel_graph()), ("dark_vector", colour_graph())):
+        first = make_op("DEQUANTIZE", (dark,), graph.inputs)
+        add(
+            name,
+            replace(graph, inputs=(dark,), ops=(first, *graph.ops)),
+            labels=COLOURS if "map" in name else None,
+        )
     add("colours", colour_graph(), labels=COLOURS)
     for name, unit in (("shares", 64), ("pixels", 1)):
         graph, names = yolov8(keypoints=_two_points(unit)), {"0": ["head", "tail"]}
@@ -169,6 +178,26 @@ def test_an_embedding_has_length_one(daemon):
 )
 def test_refusals(daemon, model, task, cause):
     assert cause in daemon.client.model(model).refusals[task]
+
+
+@pytest.mark.parametrize(("model", "task"), [("dark_map", "segment"), ("dark_vector", "embed")])
+def test_a_task_notes_an_input_that_was_calibrated_on_another_range(daemon, model, task):
+    notes = daemon.client.model(model).notes
+    assert list(notes) == [task] and notes[task].count("check normalize") == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "task", "tasks"),
+    [
+        ("map", "classify", "segment, predict"),
+        ("one", "classify", "pose, predict"),
+        ("vector", "detect", "embed, predict"),
+        ("colours", "pose", "classify, predict"),
+    ],
+)
+def test_a_refusal_names_the_tasks_that_the_model_has(daemon, model, task, tasks):
+    with pytest.raises(RequestError, match=f"cannot {task}: .*It can: {tasks}$"):
+        getattr(daemon.client, task)(PATCH, model=model)
 
 
 @pytest.mark.parametrize(("task", "model"), [("Segment", "map"), ("Pose", "one"), ("Embed", "vector")])

@@ -88,7 +88,7 @@ def test_the_output_is_found_or_named():
     "output", [port((1, 9, 9, 21)), port((1, 5), "int64"), port((1, 64), made_by="L2_NORMALIZATION")]
 )
 def test_other_outputs_are_not_scores(output):
-    with pytest.raises(ModelError, match="use Predict"):
+    with pytest.raises(ModelError, match="not one score for each class"):
         classifier(output)
 
 

@@ -205,7 +205,7 @@ def test_blazeface_in_two_outputs_or_four(scale):
 
 def test_a_detector_is_no_classifier():
     entry = Entry("", (port((1, 128, 128, 3)),), (port((1, 896, 16)), port((1, 896, 1), made_by="LOGISTIC")))
-    with pytest.raises(ModelError, match="use Detect"):
+    with pytest.raises(ModelError, match="a detector's boxes and scores"):
         find_classifier(entry, (False, False), model_info(Stated(), {}, "m.toml"))
 
 

@@ -17,6 +17,7 @@ from edged.serving.tasks.contract import Task, TriedModel
 from edged.serving.trials.result import TrialResult, choose
 from edged.serving.trials.runner import TrialRunner
 from edged.text import listed, quoted
+from edged.vision.recipe import scaling_note
 
 T = TypeVar("T", bound=Task)
 
@@ -75,6 +76,11 @@ class Endpoint:
         kind = TransientError if self.candidates.to_retry else ModelError
         return kind("; ".join(f"{', '.join(titles)}: {cause}" for cause, titles in causes.items()))
 
+    @property
+    def task_names(self) -> tuple[str, ...]:
+        """Of the tasks that a request can ask it for."""
+        return tuple(name for name in self.tasks if name not in self.refusals)
+
     def task(self, kind: type[T]) -> T:
         if not self.passed:
             raise self.refusal("run this signature", str(self.failure()))
@@ -83,7 +89,8 @@ class Endpoint:
         return task
 
     def refusal(self, what: str, reason: str) -> ModelError:
-        return ModelError(f"model {quoted(self.name)} cannot {what}: {reason}")
+        instead = f". It can: {', '.join(self.task_names)}" if self.task_names else ""
+        return ModelError(f"model {quoted(self.name)} cannot {what}: {reason}{instead}")
 
     def _find_tasks(self, measured: Measurement) -> None:
         shapes = zip(self.entry.outputs, measured.output_shapes, strict=True)
@@ -95,6 +102,8 @@ class Endpoint:
                 self.refusals[name] = str(error)
             if kind.parameters is not None and self.why_no_pictures:  # it may still read a tensor's outputs
                 self.refusals.setdefault(name, self.why_no_pictures)
+            if kind.parameters is not None and (task := self.tasks.get(name)):
+                task.note = "; ".join(filter(None, (task.note, scaling_note(self.source.recipe, self.entry))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,10 +136,7 @@ class ServedModel:
     @property
     def kept(self) -> Kept:
         """What it takes to serve this version again, and to hold the next against it."""
-        reading, tasks = (
-            self.default.reading,
-            tuple(name for name in TASKS if name not in self.default.refusals),
-        )
+        reading, tasks = self.default.reading, self.default.task_names
         snapshot, has_labels = reading.snapshot, bool(reading.labels)
         return Kept(
             self.default.version, snapshot.digest, reading.texts, tasks, has_labels, snapshot.originals

@@ -5,7 +5,6 @@ from typing import Any, ClassVar, NamedTuple
 from edged.graph.facts import Entry
 from edged.serving.tasks.contract import Outputs, Task, TriedModel
 from edged.vision.classes import Scoring, find_classifier
-from edged.vision.recipe import scaling_note
 
 DEFAULT_TOP_K = 5
 _KINDS = {"logits": "logits", "sigmoid": "sigmoids of the logits", "probabilities": "probabilities"}
@@ -34,7 +33,7 @@ class Classify(Task):
     def __init__(self, model: TriedModel) -> None:
         self._entry, info = model.entry, model.reading.info
         self.classifier = find_classifier(model.entry, model.measurement.sums_to_one, info)
-        self.note = "; ".join(filter(None, (self.classifier.note, scaling_note(model.recipe, model.entry))))
+        self.note = self.classifier.note
 
     def query(self, top_k: int = 0) -> TopClasses:
         scoring = self.classifier.scoring

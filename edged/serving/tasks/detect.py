@@ -14,7 +14,7 @@ from edged.serving.tasks.classify import Classify
 from edged.serving.tasks.contract import Asking, Outputs, Query, Task, TriedModel, VariantRunner
 from edged.vision.detector import Decoding, Search, find_detector
 from edged.vision.geometry import Area, Framing, Size, as_box
-from edged.vision.recipe import Recipe, scaling_note
+from edged.vision.recipe import Recipe
 from edged.vision.windows import View, views
 
 if TYPE_CHECKING:
@@ -106,7 +106,6 @@ class Detect(Task):
 
     def __init__(self, model: TriedModel) -> None:
         self.detector = find_detector(model.entry, model.reading.info)
-        self.note = scaling_note(model.recipe, model.entry)
 
     @classmethod
     def variants(cls, reading: Reading, entry: Entry, recipe: Recipe) -> list[Fitted]:

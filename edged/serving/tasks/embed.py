@@ -9,7 +9,6 @@ from edged.serving.tasks.contract import Outputs, Task, TriedModel
 from edged.vision.classes import find_classifier
 from edged.vision.families import fitting_families, stated_family
 from edged.vision.info import shapes_of
-from edged.vision.recipe import scaling_note
 
 _BYTES_IN_JSON = 14  # for each value
 
@@ -39,7 +38,7 @@ class Embed(Task):
         ports = info.allowed_outputs(entry)
         is_detector = entry.detection or stated_family(entry, info) or fitting_families(entry)
         if is_detector and info.settings.output is None:
-            raise ModelError("it is a detector; use Detect")
+            raise ModelError("it is a detector")
         vectors = [index for index, port in ports.items() if port.is_vector and port.size > 1]
         if len(ports) > 1:  # a column beside other outputs is a score for each of a detector's anchors
             vectors = [index for index in vectors if ports[index].shape[-1] > 1]
@@ -50,11 +49,10 @@ class Embed(Task):
         except ModelError:  # labels that do not fit still show that it was meant to classify
             scores = vectors[0] if info.label_file and len(vectors) == 1 else -1
         if not (vectors := [index for index in vectors if index != scores]):
-            raise ModelError("it is a classifier; use Classify")
+            raise ModelError("it is a classifier")
         if len(vectors) > 1:
             raise info.ambiguity((ports[index] for index in vectors), "the embedding")
         self._query, self._port = UnitVector(vectors[0]), ports[vectors[0]]
-        self.note = scaling_note(model.recipe, entry)
 
     def query(self) -> UnitVector:
         return self._query

@@ -9,7 +9,6 @@ from edged.vision.detector import DEFAULT_THRESHOLD, Search, check_threshold, fi
 from edged.vision.families import Layout
 from edged.vision.geometry import Area, Person, Size, as_box
 from edged.vision.info import shapes_of
-from edged.vision.recipe import scaling_note
 
 _PAIRS = "eye ear shoulder elbow wrist hip knee ankle".split()
 COCO_KEYPOINTS = ("nose", *(f"{side}_{part}" for part in _PAIRS for side in ("left", "right")))
@@ -47,7 +46,6 @@ class Pose(Task):
         entry, info = model.entry, model.reading.info
         self._layout, self._overlap, self._values = None, None, 3
         self._names: tuple[str, ...] = COCO_KEYPOINTS
-        self.note = scaling_note(model.recipe, entry)
         if info.stated.ultralytics_task == "pose":
             detector, names = find_detector(entry, info), info.stated.keypoints
             self._layout, self._overlap = layout, _ = detector.decoding.layout, detector.overlap

@@ -13,7 +13,7 @@ from edged.vision.families import refuse_a_detector
 from edged.vision.geometry import Area, Size, as_box
 from edged.vision.info import ModelInfo, shapes_of, text_of
 from edged.vision.labels import Labels, label_of, labels_for, parse_labels
-from edged.vision.recipe import Recipe, scaling_note
+from edged.vision.recipe import Recipe
 
 DEFAULT_THRESHOLD = 0.5
 _SMALLEST_SIDE = 4
@@ -60,8 +60,7 @@ class Segment(Task):
                 f"nothing says that its output {quoted(port.name)} holds classes: it has no labels, and no "
                 f'softmax or sigmoid; if it does, give it labels or add scores = "logits" to {info.toml}'
             )
-        note = _ASSUMED + info.toml if is_mask and self._has_logits and not info.settings.scores else ""
-        self.note = "; ".join(filter(None, (note, scaling_note(model.recipe, entry))))
+        self.note = _ASSUMED + info.toml if is_mask and self._has_logits and not info.settings.scores else ""
 
     def query(self, threshold: float | None = None) -> PixelClasses:
         least, port = check_threshold(threshold, DEFAULT_THRESHOLD), self._port
