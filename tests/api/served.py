@@ -1,10 +1,12 @@
 """One daemon with a tiny model of every kind, for the tests of the protocols, the client and the commands."""
 
 import socket
+import sys
 
 import numpy as np
 import pytest
 
+from edged.board.cpu import this_cpu
 from edged.client import RequestError
 from edged.graph.form import Graph, Model, Signature, Tensor, constant
 from edged.graph.schema import make_op
@@ -14,7 +16,11 @@ from tests.models import COLOURS, colour_graph, colour_model, doubling_graph, sa
 ODD_LABELS = ("[bold red]stop[/] :smile:", "\x1b[2Jwiped\x07", "猫 {0} %s")
 TYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float32")
 LARGE = (1, 640, 640, 3)
-READY = ["bare", "colours", "double", "free", "large", "odd", "scalar", "several", "types", "words"]
+# Only TFLite runs int16 and strings, and on 32 bits it exists only for Python 3.11.
+HAS_TFLITE = not this_cpu().arm32 or sys.version_info < (3, 12)
+needs_tflite = pytest.mark.skipif(not HAS_TFLITE, reason="there is no TFLite for this system")
+READY = ["bare", "colours", "double", "free", "large", "odd", "scalar", "several"]
+READY += ["types", "words"] if HAS_TFLITE else []
 _UNSTACKED = "max_batch = 1"  # a shorter trial
 
 
@@ -50,11 +56,13 @@ def _write_models(folder):
     save(folder / "odd.tflite", colour_graph(), f'normalize = "unit"\n{_UNSTACKED}', ODD_LABELS)
     save(folder / "double/3/model.tflite", doubling_graph(), 'scores = "logits"')
     save(folder / "several.tflite", _several(), _UNSTACKED)
-    save(folder / "types.tflite", _types())
     save(folder / "free.tflite", _one_op("NEG", (1, 1, 2), signature=(1, -1, 2)))
     save(folder / "scalar.tflite", _one_op("NEG", ()))
     save(folder / "large.tflite", _one_op("NEG", LARGE), f'normalize = "raw"\n{_UNSTACKED}')
-    save(folder / "words.tflite", _one_op("GATHER", (2,), constant("back", [1, 0], "int32"), dtype="string"))
+    if HAS_TFLITE:
+        save(folder / "types.tflite", _types())
+        back = constant("back", [1, 0], "int32")
+        save(folder / "words.tflite", _one_op("GATHER", (2,), back, dtype="string"))
     (folder / "broken.tflite").write_text("<!DOCTYPE html><html>Not Found</html>")
 
 

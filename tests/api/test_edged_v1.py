@@ -7,7 +7,7 @@ import pytest
 
 from edged.client import Tensor
 from edged.protos import oip, v1
-from tests.api.served import LARGE, READY, TYPES, floats, refusal
+from tests.api.served import LARGE, READY, TYPES, floats, needs_tflite, refusal
 from tests.models import COLOURS, picture
 
 RED = picture("red")
@@ -93,6 +93,7 @@ def test_a_signature_is_named_or_found_by_its_inputs(client, signature, y):
     assert values(client.predict({"x": floats([[2, 3]])}, model="several", signature=signature)) == {"y": [y]}
 
 
+@needs_tflite
 def test_every_type_comes_back_as_it_went(client):
     inputs = {dtype: np.array([0, -3]).astype(dtype) for dtype in TYPES}
     outputs = client.predict(inputs, model="types")
@@ -106,6 +107,7 @@ def test_a_free_dimension_may_change_with_each_request(client):
         assert values(client.predict(x, model="free")) == {"y": (-x).tolist()}
 
 
+@needs_tflite
 @pytest.mark.parametrize("words", [["猫".encode(), b"a\0b"], [b"", b"\xff\0"]])
 def test_strings(client, words):
     assert values(client.predict(np.array(words, object), model="words")) == {"y": words[::-1]}
@@ -175,7 +177,12 @@ def test_bad_images(client, images, message):
         ("double", {}, "got the inputs none; expected each of 'x' once"),
         ("several", {"a": floats([[1, 2]])}, "got the inputs 'a'; expected each of 'a', 'b' once"),
         ("several", {"a": floats([[1, 2]]), "b": floats([[1, 2]] * 2)}, "the inputs have [1, 2] rows"),
-        ("words", Tensor("", "string", (2,), b"cat dog"), "7 bytes do not hold 2 strings"),
+        pytest.param(
+            "words",
+            Tensor("", "string", (2,), b"cat dog"),
+            "7 bytes do not hold 2 strings",
+            marks=needs_tflite,
+        ),
     ],
 )
 def test_bad_tensors(client, model, inputs, message):
