@@ -28,6 +28,7 @@ _ALL_ON_BOARD = (
     "tests/vision/test_families.py",
     "tests/vision/test_motion.py",
     # Debian's Pillow
+    "tests/vision/test_arrival.py",
     "tests/vision/test_decode.py",
     "tests/vision/test_formats.py",
     "tests/vision/test_raw.py",

@@ -41,6 +41,7 @@ class Scan:
     columns: int
     count: int
     interval: int  # so many units lie between two restart markers
+    has_means: bool  # of its blocks; a progressive file's other scans bring only the detail within them
 
     @property
     def last_units(self) -> Iterator[int]:
@@ -71,7 +72,8 @@ def find_scans(image: JpegImageFile, stored: Size, data: bytes) -> list[Scan]:
             if len(scans) == _MAX_SCANS:
                 raise ResourceExhaustedError(f"the picture has more than {_MAX_SCANS} scans")
             channels, (first, last, bits) = data[start + 1 : at - 3 : 2], data[at - 3 : at]
-            scans.append(_scan(at, stored, sampling, channels, interval))
+            has_means = coding != _PROGRESSIVE or first == 0
+            scans.append(Scan(at, *_units(stored, sampling, channels, interval), has_means))
             if coding != _PROGRESSIVE and len(channels) == image.layers:  # their names need not differ then
                 return scans
             for channel in channels:
@@ -83,14 +85,16 @@ def find_scans(image: JpegImageFile, stored: Size, data: bytes) -> list[Scan]:
                 return scans
 
 
-def _scan(start: int, stored: Size, sampling: dict[int, Size], channels: bytes, interval: int) -> Scan:
+def _units(
+    stored: Size, sampling: dict[int, Size], channels: bytes, interval: int
+) -> tuple[tuple[float, float], int, int, int]:
     """A scan of one channel takes its blocks one by one; any other takes all that cover the same pixels."""
     across, down = map(max, zip(*sampling.values(), strict=True))
     own = sampling[channels[0]] if len(channels) == 1 else (1, 1)
     unit = 8 * across / own[0], 8 * down / own[1]
     columns = math.ceil(stored[0] / unit[0])
     count = columns * math.ceil(stored[1] / unit[1])
-    return Scan(start, unit, columns, count, interval or count)
+    return unit, columns, count, interval or count
 
 
 def scratch_bytes(image: JpegImageFile, stored: Size, scans: list[Scan]) -> int:
@@ -110,14 +114,35 @@ def load(
         image.load()
         return image
     pixels = Image.new(image.mode, image.size, None)
+    scale = image.decoderconfig[0]
     # Searching for markers and stopping at each takes time, which the usual file is spared. If libjpeg met
     # one too early, it has left its grey before it.
     if len(scans) == 1 and image.mode in _GREY:
-        _decode(image, pixels, data, [_end_of(data)], on_progress)
-        if not _has_grey_before_a_marker(pixels, image.decoderconfig[0], scans[0]):
+        end = _end_of(data)
+        _decode(image, pixels, memoryview(data)[:end], [end], on_progress)
+        if not _has_grey_before_a_marker(pixels, scale, scans[0]):
             return pixels
-    _decode(image, pixels, data, [end for scan in scans for end in _interval_ends(data, scan)], on_progress)
+    _decode(image, pixels, *_without_unseen_detail(data, scans, scale), on_progress)
     return pixels
+
+
+def _without_unseen_detail(data: bytes, scans: list[Scan], scale: int) -> tuple[memoryview, list[int]]:
+    """The file up to the end of its scans, and the ends of its intervals. The pixels come out the same.
+
+    Where a block becomes one pixel, the scans of its detail are left empty, which saves most of the time.
+    Their headers stay, as libjpeg blurs a picture whose scans it still expects.
+    """
+    view, parts, ends = memoryview(data), [], []
+    start = end = removed = 0
+    for scan in scans:
+        own = list(_interval_ends(data, scan))
+        end = own[-1]
+        if scan.has_means or min(scan.unit) > scale:
+            ends += [each - removed for each in own]
+        else:
+            parts.append(view[start : scan.start])
+            start, removed = end, removed + end - scan.start
+    return memoryview(b"".join([*parts, view[start:end]])) if parts else view[:end], ends
 
 
 def _end_of(data: bytes) -> int:
@@ -149,10 +174,13 @@ def _has_grey_before_a_marker(pixels: Image.Image, scale: int, scan: Scan) -> bo
 
 
 def _decode(
-    image: JpegImageFile, pixels: Image.Image, data: bytes, ends: list[int], on_progress: Callable[[], None]
+    image: JpegImageFile,
+    pixels: Image.Image,
+    view: memoryview,
+    ends: list[int],
+    on_progress: Callable[[], None],
 ) -> None:
     """`ends` are the places at which libjpeg must have finished the units that it was reading."""
-    view = memoryview(data)
     with closing(_Decoder(image, pixels)) as decoder:
         for number, (start, end) in enumerate(pairwise([0, *ends]), 1):
             for at in range(start, end, _PIECE):
@@ -164,7 +192,7 @@ def _decode(
                 raise EOFError(_CUT)
             if number % 4096 == 0:
                 on_progress()
-        decoder.feed(_END)  # of several scans, it gives no pixels before this
+        decoder.feed(view[ends[-1] :], _END)  # of several scans, it gives no pixels before this
         if not decoder.is_done:
             raise EOFError(_CUT)
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings(r"ignore::UserWarning:PIL\.")
 
 SIZE = (139, 105)
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (35, 46, 3), np.uint8)).resize(SIZE)
-WHOLE, SMALL = (recipe(port((1, height, width, 3), "uint8")) for width, height in (SIZE, (12, 12)))
+WHOLE, QUARTER, SMALL = (recipe(port((1, h, w, 3), "uint8")) for w, h in (SIZE, (24, 24), (12, 12)))
 EOI, SOS, IEND = b"\xff\xd9", b"\xff\xda", b"\0\0\0\0IEND\xaeB`\x82"
 
 
@@ -81,7 +81,26 @@ def test_a_whole_jpeg_may_end_in_any_way(data, ending):
 )
 def test_a_cut_jpeg_is_refused_however_it_ends(data, ending):
     for size in range(data.index(SOS, data.rindex(b"\xff\xdb")) + 20, len(data) - 100, 197):
+        refused(data[:size] + ending, QUARTER if data is JPEGS["progressive"] else SMALL)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+@pytest.mark.parametrize("restarts", [0, 5])
+def test_a_progressive_jpeg_gives_the_pixels_of_a_baseline_one(mode, subsampling, restarts):
+    options = {"subsampling": subsampling, "restart_marker_blocks": restarts}
+    baseline, progressive = (encoded(PHOTO.convert(mode), "JPEG", progressive=p, **options) for p in (0, 1))
+    for wanted in (WHOLE, QUARTER, SMALL):
+        assert pixels(progressive, wanted) == pixels(baseline, wanted)
+
+
+@pytest.mark.parametrize("ending", [b"", EOI, bytes(20_000)], ids=["", "eoi", "zeros"])
+def test_at_an_eighth_of_its_size_a_cut_progressive_jpeg_is_refused_unless_it_lost_only_detail(ending):
+    data = JPEGS["progressive"]
+    last_scan = data.rindex(SOS)
+    for size in range(data.index(SOS) + 20, last_scan, 97):
         refused(data[:size] + ending, SMALL)
+    assert pixels(data[: last_scan + 50] + ending, SMALL) == pixels(data, SMALL)
 
 
 @pytest.mark.parametrize("kind", ["progressive", "channels"])
