@@ -56,4 +56,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
-    """Serve TFLite and ONNX models over gRPC on small Linux boards."""
+    """Serve TFLite and ONNX models on small Linux boards."""

@@ -64,7 +64,7 @@ def _print_details(status: v1.ModelStatus) -> None:
     )
     engines = (
         (
-            e.engine,
+            f"{e.engine} as {e.rewrite}" if e.rewrite else e.engine,
             e.device,
             f"{e.milliseconds:.3g}" if e.milliseconds else "",
             list(e.batch_sizes) or "",

@@ -34,7 +34,7 @@ from edged.cli.common import pull_if_needed
 )
 @click.option("--demo", is_flag=True, help="Once ready, classify a sample photo and say what to try next.")
 def serve(config: Path | None, demo: bool, **flags: Any) -> None:
-    """Serve models over gRPC.
+    """Serve models over gRPC and HTTP.
 
     Each MODEL is a .tflite or .onnx file, a folder of models or a zoo name; with none, mobilenet_v2.
     """

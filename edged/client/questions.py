@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 class Options(TypedDict, total=False):
-    model: str  # may be left out where the daemon serves one model
+    model: str  # may be left out where only one model can do the task
     signature: str
     priority: int  # from 1, the most urgent, to 9; the default is 5
     timeout: float | None  # seconds; the daemon refuses at once what it cannot answer in that time

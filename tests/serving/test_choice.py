@@ -8,7 +8,7 @@ from edged.graph.reader import read_model
 from edged.serving.ipc.messages import INT8, ModelSource, Placement, Stack
 from edged.serving.trials.result import TrialResult, choose
 from edged.serving.worker.loading import program
-from tests.daemon import Daemon, wait_for
+from tests.daemon import Daemon, edged, wait_for
 from tests.graph.passes.test_int8 import uint8_network
 from tests.models import save
 from tests.plugins.faulty import gate, journal
@@ -117,6 +117,7 @@ def test_a_rewrite_is_a_candidate_unless_the_settings_forbid_it(daemon):
         ("", True),
         ("int8", True),
     ]
+    assert "tflite as int8" in edged("models", "rewritten", "--server", daemon.grpc, home=daemon.home).stdout
     (only,) = daemon.client.model("as_it_is").engines
     assert not only.rewrite and only.batch_sizes == [1]
     pixels = np.zeros(uint8_network(seed=0).inputs[0].shape, np.uint8)
