@@ -3,6 +3,7 @@
 A request asks for a fault with a row made by `marked`. The engine's options ask for one throughout:
 
     on_load, on_run  a fault's name in lower case, or a table of them by the name of a model's first input
+                     or first output
     seconds          added to every run, whatever its rows, so that stacking pays
     row_seconds      added for every row, and shared among the threads
     devices          in place of the CPU, a table of simulated devices by name: each may have its own
@@ -125,7 +126,7 @@ class FaultyEngine(TfliteEngine):
     def _configured(self, option, program):
         name = self.options.get(option)
         if isinstance(name, dict):
-            name = name.get(program.graph.inputs[0].name)
+            name = name.get(program.graph.inputs[0].name) or name.get(program.graph.outputs[0].name)
         return Fault[name.upper()] if name else None
 
 

@@ -1,6 +1,7 @@
 """Variants in the daemon, with YOLO's fitted networks as the example."""
 
 import io
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,8 +21,9 @@ from edged.serving.worker.pictures import Decoder
 from edged.vision.decode import decode
 from tests.daemon import wait_for
 from tests.models import save
-from tests.plugins.faulty import FaultyEngine, journal
+from tests.plugins.faulty import FaultyEngine, gate, journal
 from tests.serving.rig import Rig
+from tests.serving.test_updates import wait_until_ready
 from tests.vision import yolos
 from tests.vision.test_fitted import assert_same, photo, toy
 
@@ -32,18 +34,30 @@ SIDE, MIB = 256, 1 << 20
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    """The engine `faulty` refuses all graphs that do not start at the picture."""
-    home = tmp_path_factory.mktemp("variants")
-    for name, toml in {
-        "fitted": 'engines = ["tflite", "faulty"]',
-        "as_it_is": 'engines = ["tflite"]\nrewrite = false',
-        "refused": 'engines = ["faulty"]',
-    }.items():
-        save(home / f"{name}.tflite", yolos.yolov8(SIDE, SIDE), YOLO + toml)
-    names = (op.outputs[0].name for op in yolos.yolov8().ops if op.kind == "MUL")
-    options = "\n".join(f"on_load.{name} = 'refuse'" for name in names)
+    """On `faulty` the whole network is slow, and on `steady` a variant is, whose first output is a gate."""
+    home, graph = tmp_path_factory.mktemp("variants"), yolos.yolov8(SIDE, SIDE)
+    save(home / "fitted.tflite", graph, YOLO + 'engines = ["faulty"]')
+    save(home / "as_it_is.tflite", graph, YOLO + 'engines = ["tflite"]\nrewrite = false')
+    save(home / "no_faster.tflite", graph, YOLO + 'engines = ["steady"]\nresize = "stretch"')
+    options = f"on_run.'{graph.outputs[0].name}' = 'slow'\n[engine_options.steady]\nfolder = '{home}'"
+    for op in graph.ops:
+        if op.kind == "CONV_2D" and op.outputs[0].shape[3] == yolos.CLASSES:
+            options += f"\non_run.'{op.outputs[0].name}' = 'slow'"
     with Rig(home, "--cores", 1, home=home, options=options, engines=()) as rig:
+        wait_for_variants(rig, "fitted", "faulty")
         yield rig
+
+
+def wait_for_variants(rig, model, engine):
+    """The note on their trial, once the lanes follow it."""
+    return wait_for(lambda: (status := rig.engines(model).get(engine)) and status.lanes and status.note)
+
+
+def on_heads(fault):
+    """Options for a fault in all graphs that do not start at the picture."""
+    return "\n".join(
+        f"on_load.{op.outputs[0].name} = '{fault}'" for op in yolos.yolov8().ops if op.kind == "MUL"
+    )
 
 
 def boxes(rig, model, size):
@@ -51,7 +65,7 @@ def boxes(rig, model, size):
 
 
 def test_a_wide_picture_gets_the_fitted_network_and_a_square_one_the_same_boxes(rig, tmp_path):
-    assert rig.engines("fitted")["tflite"].note == "also as 256 × 192, 192 × 256, 256 × 256"
+    assert rig.engines("fitted")["faulty"].note == "also as 256 × 192, 192 × 256, 256 × 256"
     exported = toy(tmp_path, "yolov8", 192, SIDE)
     search = exported.detector.search(0.4, 0, ())
     assert_same(
@@ -80,18 +94,46 @@ def test_predict_is_as_it_was(rig):
     np.testing.assert_array_equal(found.numpy(), expected)
 
 
-def test_with_rewrite_false_or_an_engine_that_refuses_them_the_file_runs_as_it_is(rig, tmp_path):
-    model = toy(tmp_path, "yolov8", SIDE, SIDE)
+def assert_as_it_is(rig, name, folder):
+    model = toy(folder, "yolov8", SIDE, SIDE)
     expected = model.as_exported(decode(photo(WIDE), model.recipe), model.detector.search(0.4, 0, ()))
-    for name in ("as_it_is", "refused"):
-        assert_same(boxes(rig, name, WIDE), expected)
+    assert_same(boxes(rig, name, WIDE), expected)
+
+
+def test_with_rewrite_false_or_where_they_are_no_faster_the_file_runs_as_it_is(rig, tmp_path):
+    assert wait_for_variants(rig, "no_faster", "steady").startswith("not as 256 × 256: it is no faster")
     assert not rig.engines("as_it_is")["tflite"].note
-    assert rig.engines("refused")["faulty"].note == "not as 256 × 256: the engine refuses"
+    assert_as_it_is(rig, "as_it_is", tmp_path)
+    before = len(journal(rig.home))
+    assert_same(boxes(rig, "no_faster", SQUARE), boxes(rig, "as_it_is", SQUARE))
+    assert not [entry for entry in journal(rig.home)[before:] if entry["event"] == "load"]
 
 
-def test_a_later_engine_must_run_the_same_networks(rig):
-    status = wait_for(lambda: rig.engines("fitted").get("faulty"))
-    assert not status.lanes and status.note.startswith("as 256 × 192: the engine refuses; `rewrite = false`")
+def test_it_serves_while_they_are_tried_and_a_restart_knows_the_outcome(tmp_path):
+    path = save(tmp_path / "m.tflite", yolos.yolov8(SIDE, SIDE), YOLO)
+    start = partial(Rig, path, "--cores", 1, home=tmp_path, options=on_heads("block"), ready=False)
+    with start() as rig:
+        wait_until_ready(rig, "m")
+        assert_as_it_is(rig, "m", tmp_path)
+        assert not rig.engines("m")["faulty"].note
+        gate(tmp_path, 0).touch()
+        note = wait_for_variants(rig, "m", "faulty")
+        assert rig.log.count("runs on") == 1
+    gate(tmp_path, 0).unlink()
+    with start() as rig:
+        assert wait_for_variants(rig, "m", "faulty") == note
+
+
+@pytest.mark.parametrize("fault", ["refuse", "no_memory"])
+def test_only_a_failure_that_may_pass_is_tried_again(tmp_path, fault):
+    path = save(tmp_path / "m.tflite", yolos.yolov8(SIDE, SIDE), YOLO + 'resize = "stretch"')
+    with Rig(path, "--cores", 1, home=tmp_path, options=on_heads(fault)) as rig:
+        if fault == "no_memory":
+            rig.wait_for_log("m: its variants will be tried again later")
+            (tmp_path / "healed").touch()
+        note = wait_for_variants(rig, "m", "faulty")
+        assert (note == "not as 256 × 256: the engine refuses") == (fault == "refuse")
+        assert boxes(rig, "m", WIDE)
 
 
 @pytest.mark.parametrize("held", [0, 2])

@@ -65,7 +65,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class VariantTrial:
-    """Make, load, run and check it. Reply: the bytes that it holds."""
+    """Make, load, check and time it. Reply: the bytes that it holds."""
 
     source: ModelSource
     placement: Placement

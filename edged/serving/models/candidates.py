@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from edged.engines.contract import CPU, Device
 from edged.engines.registry import LAST_RESORT
-from edged.errors import ModelError
+from edged.errors import EdgedError, ModelError
+from edged.logs import log
 from edged.serving.background import Backoff
 from edged.serving.cache import recall, remember
 from edged.serving.ipc.messages import INT8, ModelSource, Placement
 from edged.serving.ipc.trials import Standard, Trial
 from edged.serving.store.reading import Reading
-from edged.serving.tasks.contract import Variant
 from edged.serving.trials.result import TrialResult, choose
 from edged.serving.trials.runner import TrialRunner
 from edged.text import listed
@@ -34,6 +34,7 @@ class Candidates:
         make_room: MakeRoom,
     ) -> None:
         self._source, self._trials, self._make_room = source, trials, make_room
+        self._name = reading.files.name
         own, entry, allowed = reading.settings, source.entry, trials.settings.engines
         self._named = [name for name in own.engines or allowed if name in allowed or not allowed]
         if own.engines and not self._named:
@@ -43,7 +44,6 @@ class Candidates:
         is_fixed = not any(any(port.free) for port in entry.inputs)
         may_stack = may_rewrite and entry.stackable and is_fixed and not source.variants
         self._max_rows = own.max_batch if may_stack else 1
-        self.variants: tuple[Variant, ...] | None = None  # those in use, once a placement has passed
         self._rewrites = ("", INT8) if may_rewrite and entry.is_uint8 else ("",)
         self._threads = own.threads and min(own.threads, trials.cores)
         self._digest = reading.snapshot.digest
@@ -61,7 +61,14 @@ class Candidates:
 
     @property
     def to_retry(self) -> list[TrialResult]:
-        return [result for result in self.results if result.failure and not result.is_lasting]
+        failed = [result for result in self.results if result.failure and not result.is_lasting]
+        return failed + self._without_variants
+
+    @property
+    def _without_variants(self) -> list[TrialResult]:
+        """Variants are tried last, and only on the placements that were chosen."""
+        chosen = choose(result for result in self.results if result.passed)
+        return [result for result in chosen if self._source.variants and not result.variants]
 
     @property
     def due_at(self) -> float:
@@ -69,34 +76,25 @@ class Candidates:
         return -math.inf if self.untried else self.retry.due_at if self.to_retry else math.inf
 
     async def try_next(self) -> TrialResult | None:
-        """One trial, or one look at an engine's devices. If this is cancelled, nothing is lost."""
+        """One trial, a placement's variants, or a look at an engine's devices. Cancelling loses nothing."""
         self.untried = self.untried or [(result.placement, result.device) for result in self.to_retry]
         placement, device = self.untried[0]
-        found = await (self._try(placement, device) if device else self._survey(placement.engine))
-        if not isinstance(found, list) and found.passed:
-            found = self._with_the_same_variants(found)
-        self.results = [result for result in self.results if result.placement != placement]
+        if plain := next((r for r in self.results if r.placement == placement and r.passed), None):
+            self.results[self.results.index(plain)] = await self._try_variants(plain)
+            found: list[Candidate] | TrialResult = []
+        else:
+            found = await (self._try(placement, device) if device else self._survey(placement.engine))
+            self.results = [result for result in self.results if result.placement != placement]
         if isinstance(found, list):
             self.untried[:1] = found
         else:
             del self.untried[0]
             self.results.append(found)
+        if not self.untried and not plain:
+            self.untried = [(result.placement, result.device) for result in self._without_variants]
         if not self.untried:
             self._finish()
         return None if isinstance(found, list) else found
-
-    def _with_the_same_variants(self, result: TrialResult) -> TrialResult:
-        """The first to pass decides which are used. So a picture gets the same network on any engine."""
-        pairs = list(zip(self._source.variants, result.variants, strict=True))
-        if self.variants is None:
-            self.variants = tuple(variant for variant, tried in pairs if not tried.failure)
-        for variant, tried in pairs:
-            if tried.failure and variant in self.variants:
-                failure = f"as {tried.name}: {tried.failure}; `rewrite = false` runs the file as it is"
-                return TrialResult(result.placement, result.device, failure=failure)
-        notes = [f"not as {tried.name}: {tried.failure}" for _, tried in pairs if tried.failure][-1:]
-        notes[:0] = [f"also as {', '.join(each.name for each in self.variants)}"] if self.variants else []
-        return _noted(result, *notes)
 
     def _finish(self) -> None:
         self._standard = None
@@ -123,12 +121,7 @@ class Candidates:
             return TrialResult(
                 placement, device, failure="it is the CPU in disguise, and used only when named"
             )
-        # A lone request may get all cores, where the threads are the daemon's to choose.
-        is_ours = placement.device == CPU and not self._threads and placement.engine != LAST_RESORT
-        source, wide = self._source, self._trials.cores if is_ours else 1
-        options = self._trials.settings.engine_options.get(placement.engine)
-        fed = source.entry, source.recipe, source.variants
-        key = self._digest, fed, placement, options, device, self._max_rows, wide
+        source, key, wide = self._source, self._key(placement, device), self._wide(placement)
         if known := recall(TrialResult, key):
             return known
         try:
@@ -146,6 +139,34 @@ class Candidates:
         if result.is_lasting:
             remember(result, key)
         return result
+
+    async def _try_variants(self, plain: TrialResult) -> TrialResult:
+        """The result stays as it is if they could not be tried for now."""
+        assert plain.device is not None
+        try:
+            async with self._make_room(plain.device):
+                result = await self._trials.with_variants(self._source, plain)
+        except EdgedError as error:
+            log.info(
+                "%s: its variants will be tried again later, as their trial failed: %s", self._name, error
+            )
+            return plain
+        used = ", ".join(each.name for each in result.variants if not each.failure)
+        refused = [f"not as {each.name}: {each.failure}" for each in result.variants if each.failure]
+        result = _noted(result, used and f"also as {used}", *refused[-1:])
+        if result.is_lasting:  # in the plain one's place, so that a restart has them from its first answer
+            remember(result, self._key(plain.placement, plain.device))
+        return result
+
+    def _wide(self, placement: Placement) -> int:
+        """A lone request may get all cores, where the threads are the daemon's to choose."""
+        is_ours = placement.device == CPU and not self._threads and placement.engine != LAST_RESORT
+        return self._trials.cores if is_ours else 1
+
+    def _key(self, placement: Placement, device: Device) -> object:
+        options = self._trials.settings.engine_options.get(placement.engine)
+        fed = self._source.entry, self._source.recipe, self._source.variants
+        return self._digest, fed, placement, options, device, self._max_rows, self._wide(placement)
 
 
 def _noted(result: TrialResult, *notes: str) -> TrialResult:

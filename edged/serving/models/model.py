@@ -44,11 +44,12 @@ class Endpoint:
 
     async def try_next(self) -> TrialResult | None:
         result = await self.candidates.try_next()
-        if result and result.passed:
-            if not self.passed:
-                self.source = replace(self.source, variants=self.candidates.variants or ())
-                self._find_tasks(result.passed)
-            self.passed.append(result)
+        if result and result.passed and not self.passed:
+            self._find_tasks(result.passed)
+        before = {each.placement: each for each in self.passed}
+        self.passed = [each for each in self.candidates.results if each.passed]
+        for each in self.passed:  # one whose variants have been tried is a new result, in the same health
+            self.health[each] = self.health.pop(before.get(each.placement, each), EngineHealth())
         return result
 
     def usable(self) -> list[TrialResult]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from edged.engines.contract import CPU
 from edged.serving.budget import Budget
-from edged.serving.ipc.messages import Placement, Stack
+from edged.serving.ipc.messages import ModelSource, Placement, Stack
 from edged.serving.models.health import EngineHealth
 from edged.serving.models.model import Endpoint, ServedModel
 from edged.serving.trials.result import TrialResult
@@ -23,6 +23,15 @@ class InstanceSpec:
     copy: int = 0
     is_wide: bool = False  # it takes all cores, for a request that has the machine to itself
     variants_held: int = 0
+
+    @property
+    def source(self) -> ModelSource:
+        """With only the variants that have passed on this placement."""
+        source, passed = (
+            self.endpoint.source,
+            {each.name for each in self.result.variants if not each.failure},
+        )
+        return replace(source, variants=tuple(each for each in source.variants if each.name in passed))
 
     @property
     def memory(self) -> int:
@@ -111,7 +120,7 @@ def _steady(endpoints: Sequence[Endpoint], budget: Budget) -> list[InstanceSpec]
         may_stack = affords(sum(stack.memory for stack in result.stacks[1:]))
         spec = replace(_smallest(endpoint, result), stacks=result.stacks if may_stack else result.stacks[:1])
         # Before further copies: loading a variant again takes as long as many runs.
-        for held in range(1, len(endpoint.source.variants) + 1):
+        for held in range(1, sum(not each.failure for each in result.variants) + 1):
             if affords((more := replace(spec, variants_held=held)).memory - spec.memory):
                 spec = more
         return spec

@@ -143,10 +143,13 @@ class Pool:
             {model.default: model.default.choices() for model in self._models},
         )
         for endpoint, chosen in self._chosen.items():
-            if chosen != (former := before.get(endpoint, [])):
+            former, places = before.get(endpoint, []), [result.placement for result in chosen]
+            if places != [result.placement for result in former]:
                 titles = " and ".join(result.title for result in chosen)
                 why = "".join(
-                    f"; {r.title} is {endpoint.why_not_chosen(r)}" for r in former if r not in chosen
+                    f"; {r.title} is {endpoint.why_not_chosen(r)}"
+                    for r in former
+                    if r.placement not in places
                 )
                 log.info("%s: version %s runs on %s%s", endpoint.name, endpoint.version, titles, why)
 

@@ -223,7 +223,7 @@ class Worker:
 
     async def _load(self, child: Child, instance: Instance) -> None:
         spec, start = instance.spec, time.monotonic()
-        source, known = spec.endpoint.source, spec.result.fingerprint
+        source, known = spec.source, spec.result.fingerprint
         limit = load_limit(
             self._settings, instance.load_seconds or spec.result.trial_seconds, instance.retry.failures
         )

@@ -58,7 +58,7 @@ class Installer:
         """One more of its candidates, behind the serving."""
         if result := await endpoint.try_next():
             _report(endpoint, result)
-            self._pool.replan()
+        self._pool.replan()
 
     async def recheck(self, endpoint: Endpoint, result: TrialResult) -> None:
         """An engine leaves quarantine by way of a throwaway process, where failing again costs no request."""

@@ -71,6 +71,10 @@ class Variant(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def usual_query(self) -> Query:
+        """The one on which it must be faster than the model itself."""
+
     def takes(self, query: Query, framing: Framing) -> bool: ...
 
     def rewrite(self, graph: Graph, evaluate: Evaluate) -> list[Model]: ...

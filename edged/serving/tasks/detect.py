@@ -12,7 +12,7 @@ from edged.graph.facts import Entry
 from edged.serving.ipc.messages import Crops, Input
 from edged.serving.tasks.classify import Classify
 from edged.serving.tasks.contract import Asking, Outputs, Query, Task, TriedModel, VariantRunner
-from edged.vision.detector import Decoding, Search, find_detector
+from edged.vision.detector import DEFAULT_THRESHOLD, Decoding, Search, find_detector
 from edged.vision.geometry import Area, Framing, Size, as_box
 from edged.vision.recipe import Recipe
 from edged.vision.windows import View, views
@@ -63,6 +63,11 @@ class Fitted:
     @property
     def name(self) -> str:
         return "{} × {}".format(*self.view.window.size)
+
+    @property
+    def usual_query(self) -> Boxes:
+        layout = self.view.layout
+        return Boxes(Decoding(layout), Search(DEFAULT_THRESHOLD, 0, frozenset(), layout.family.overlap))
 
     def takes(self, query: Query, framing: Framing) -> bool:
         return isinstance(query, Boxes) and self.view.window.holds(framing.region_size, self.view.recipe)

@@ -28,7 +28,7 @@ class TrialResult:
     passed: Measurement | None = None
     stacks: tuple[Stack, ...] = ()  # one row, then each larger size that pays
     wide: Stack | None = None  # one row on all cores
-    variants: tuple[VariantResult, ...] = ()
+    variants: tuple[VariantResult, ...] = ()  # none until they have been tried
     failure: str = ""
     fingerprint: Fingerprint = ()
     trial_seconds: float = 0.0  # all of it, imports and loads included

@@ -99,12 +99,38 @@ class TrialRunner:
                 ):
                     result = replace(result, fingerprint=spot_check.fingerprint(trial.source, done))
                 result = await _widen(ask, trial, replace(result, passed=measured), max_rows, wide)
-                result = await _with_variants(ask, trial, result)
                 return replace(result, trial_seconds=time.monotonic() - start)
         except EdgedError as error:
             failure = f"its trial {error}" if isinstance(error, CrashError) else str(error)
             is_lasting = isinstance(error, ModelError | FaultError) and not is_transient(error)
             return TrialResult(trial.placement, device, failure=failure, is_lasting=is_lasting)
+
+    async def with_variants(self, source: ModelSource, result: TrialResult) -> TrialResult:
+        """A row's memory becomes that of the largest, so that any of them can take the model's place.
+
+        Raises the cause of a failure that may pass.
+        """
+        tried, start = [], time.monotonic()
+        async with self.throwaway() as ask:
+            for variant in source.variants:
+                try:
+                    memory = await ask(VariantTrial(source, result.placement, variant))
+                    tried.append(VariantResult(variant.name, memory))
+                except EdgedError as error:
+                    if is_transient(error):
+                        raise
+                    tried.append(VariantResult(variant.name, failure=_cause(error, "tried it")))
+
+        def with_room(row: Stack) -> Stack:
+            return replace(row, memory=max([row.memory, *(each.memory for each in tried)]))
+
+        return replace(
+            result,
+            stacks=(with_room(result.stacks[0]), *result.stacks[1:]),
+            wide=result.wide and with_room(result.wide),
+            variants=tuple(tried),
+            trial_seconds=result.trial_seconds + time.monotonic() - start,
+        )
 
     async def recheck(self, source: ModelSource, result: TrialResult) -> str:
         """Why an engine that passed its trial would fail now; empty if it would not."""
@@ -160,23 +186,3 @@ async def _widen(ask: Ask, trial: Trial, result: TrialResult, max_rows: int, wid
             break
         stacks.append(stack)
     return replace(result, stacks=tuple(stacks), is_lasting=not any(map(is_transient, errors)))
-
-
-async def _with_variants(ask: Ask, trial: Trial, result: TrialResult) -> TrialResult:
-    """A row's memory becomes that of the largest, so that any of them can take the model's place."""
-    tried = []
-    for variant in trial.source.variants:
-        try:
-            tried.append(
-                VariantResult(variant.name, await ask(VariantTrial(trial.source, trial.placement, variant)))
-            )
-        except EdgedError as error:
-            if is_transient(error):
-                raise
-            tried.append(VariantResult(variant.name, failure=_cause(error, "tried it")))
-
-    def with_room(row: Stack) -> Stack:
-        return replace(row, memory=max([row.memory, *(each.memory for each in tried)]))
-
-    stacks = (with_room(result.stacks[0]), *result.stacks[1:])
-    return replace(result, stacks=stacks, wide=result.wide and with_room(result.wide), variants=tuple(tried))

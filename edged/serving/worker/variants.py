@@ -7,18 +7,28 @@ from functools import lru_cache, partial
 from itertools import zip_longest
 from pathlib import Path
 
+from PIL.Image import Image
+
 from edged.board.process import release_memory, resident_memory
+from edged.board.resources import on_fastest_cores
 from edged.engines import reference
 from edged.engines.contract import Engine, Program, Runner
 from edged.engines.prepared import simplify
+from edged.errors import ModelError
 from edged.graph.form import Graph, Model
 from edged.graph.reader import read_model
 from edged.serving.ipc.messages import Busy, Load, ModelSource, Placement
 from edged.serving.ipc.trials import VariantTrial
-from edged.serving.tasks.contract import Variant, VariantRunner
+from edged.serving.tasks.contract import Outputs, Query, Variant, VariantRunner
 from edged.serving.worker.allowance import Send
-from edged.serving.worker.loading import program
+from edged.serving.worker.loading import load_runner, program
 from edged.serving.worker.rewriting import rewritten_files
+from edged.serving.worker.stopwatch import time_runs
+from edged.vision import SAMPLE
+from edged.vision.decode import decode, framing_of
+from edged.vision.pixels import PixelWriter
+
+_TIMED_SECONDS, _TIMED_RUNS = 0.3, 50
 
 
 class HeldVariants:
@@ -50,20 +60,50 @@ class HeldVariants:
 
 
 def try_variant(engine: Engine, message: VariantTrial) -> int:
-    """Gives the memory that it holds. Raises ModelError if it cannot be made, or its answer is wrong."""
+    """Gives the memory that it holds. Raises ModelError if it cannot be made, is wrong or is no faster."""
+    with on_fastest_cores(message.placement.threads):  # or big.LITTLE's scheduler would decide
+        return _try_variant(engine, message)
+
+
+def _try_variant(engine: Engine, message: VariantTrial) -> int:
     source, placement, variant = message.source, message.placement, message.variant
 
     def load(graph: Graph) -> Runner:
         return engine.load(Program(lambda: graph), placement.device, placement.threads)
 
     expected = variant.expect(_simplified_once(source, placement), reference.evaluate, load)
+    assert source.recipe is not None
+    picture, query = decode(SAMPLE.read_bytes(), source.recipe), variant.usual_query
+    plain = _plain_seconds(engine, source, placement, query, picture)
     release_memory()
     before = resident_memory()
     runner, opened = _open(engine, source, placement, variant, _simplified_once)
     with opened:
         runner.check(expected)
+        if (own := _seconds(partial(runner.answer, query, picture))) >= plain:
+            raise ModelError(f"it is no faster: {1000 * own:.3g} ms against {1000 * plain:.3g}")
         release_memory()
         return max(resident_memory() - before, 0)
+
+
+def _plain_seconds(
+    engine: Engine, source: ModelSource, placement: Placement, query: Query, picture: Image
+) -> float:
+    """With the host's work, and anew for each variant, as the machine may have become busier."""
+    assert source.recipe is not None
+    pixels = PixelWriter(source.recipe)
+    with closing(load_runner(engine, source, placement)) as runner:
+
+        def answer() -> None:
+            pixels.fill(runner, [picture], 1)
+            query.read(Outputs(runner.run(), 1, source.entry, source.recipe, framing_of(picture)))
+
+        answer()
+        return _seconds(answer)
+
+
+def _seconds(answer: Callable[[], object]) -> float:
+    return time_runs(answer, _TIMED_SECONDS, _TIMED_RUNS).best
 
 
 def _simplified(source: ModelSource, placement: Placement) -> Graph:
