@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.daemon import Daemon
+from tests.daemon import Daemon, wait_for
 from tests.support import shared
 
 COMMAND = os.environ.get("TEST_ULTRALYTICS")
@@ -88,6 +88,7 @@ def test_the_same_boxes(name, photos, tmp_path):
     model = shared(f"models/detectors/{name}.tflite")
     labels, shares = predict(model, photos, tmp_path), []
     with Daemon(model, home=tmp_path / "edged") as daemon:
+        wait_for(lambda: any(e.lanes and "also as" in e.note for e in daemon.client.model().engines))
         for cut in CUTS:
             ours_matched, theirs_matched = [], []
             for photo in sorted(photos.glob(f"{cut}_*")):
