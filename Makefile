@@ -60,13 +60,13 @@ lint: .venv/dev.done
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-## Measure edged beside other servers; ARGS go to benchmarks/serving.py
+## Measure edged beside other servers; ARGS go to `python -m benchmarks serving`
 bench: .venv/dev.done
-	$(BIN)/python -m benchmarks.serving $(ARGS)
+	$(BIN)/python -m benchmarks serving $(ARGS)
 
 ## Count ARM instructions against the stock TFLite wheel
 bench-armv7: .venv/dev.done system-packages
-	$(BIN)/python -m benchmarks.armv7 $(ARGS)
+	$(BIN)/python -m benchmarks armv7 $(ARGS)
 
 ## Build the Debian packages into dist/
 deb: .venv/run.done

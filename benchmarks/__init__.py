@@ -1,1 +1,1 @@
-"""Measurements of edged beside other servers. Start at `python -m benchmarks.serving --help`."""
+"""Measurements of edged. Start at `python -m benchmarks --help`."""

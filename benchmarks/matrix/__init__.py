@@ -1,1 +1,1 @@
-"""Every feature through every interface and on every engine, each beside its floor."""
+"""Every task through every interface and on every engine, each beside its floor."""

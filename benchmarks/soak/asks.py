@@ -23,8 +23,8 @@ class Ask:
     refusal: str = ""  # the status that a spoiled one is due
 
 
-def draw(rng: Random, subject: Subject, takes_tensors: bool) -> Ask:
-    is_several = rng.random() < _SEVERAL and subject.name != COUNTER
+def draw(rng: Random, subject: Subject, takes_tensors: bool, takes_one: bool = False) -> Ask:
+    is_several = rng.random() < _SEVERAL and subject.name != COUNTER and not takes_one
     questions = rng.choices(subject.questions, k=rng.randint(2, 8) if is_several else 1)
     pictures, first = [question.picture for question in questions], questions[0].tensor
     if rng.random() < _PADDED:  # as large as a phone's photo, with the same pixels
@@ -46,7 +46,7 @@ def draw(rng: Random, subject: Subject, takes_tensors: bool) -> Ask:
             )
         )
         return replace(ask, tensor=spoiled, refusal="INVALID_ARGUMENT")
-    if rng.random() < 0.02:
+    if rng.random() < 0.02 and not takes_one:
         return replace(ask, pictures=[b"x"] * (Settings.max_images + 1), refusal="RESOURCE_EXHAUSTED")
     place = rng.randrange(len(pictures))
     whole = questions[place].picture

@@ -1,7 +1,6 @@
 """The callers: most are ordinary, and some are hurried, slow, impatient or cut off."""
 
 import asyncio
-import io
 import math
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -11,7 +10,8 @@ from random import Random
 import aiohttp
 import grpc
 
-from benchmarks.pool import Daemon
+from benchmarks.harness.daemon import Daemon
+from benchmarks.harness.load import CHANNEL_OPTIONS
 from benchmarks.soak import sharing
 from benchmarks.soak.asks import Ask, draw
 from benchmarks.soak.ledger import DROPPED, LEFT, PATIENCE, Ledger, Sent
@@ -24,9 +24,8 @@ from edged.sockets import local_socket
 _MANNERS = {"ordinary": 88, "hurried": 5, "impatient": 5, "slow": 1, "cut off": 1}
 _INTERFACES = {"unary": 60, "http": 22, "shared": 15, "stream": 3}
 _MOST_FRAMES = 24
-SOCKET = "edged.sock"  # beside the folder of models
 # Retries would hide failures, and a narrow window makes the daemon feel a slow reader.
-_OPTIONS = [("grpc.enable_retries", 0), ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+_OPTIONS = [("grpc.enable_retries", 0), *CHANNEL_OPTIONS]
 _NARROW = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 256)]
 # gRPC's asyncio client puts this INTERNAL in place of the status, if a stream ends during a write.
 _MASKED = "Internal error from Core"
@@ -72,7 +71,8 @@ class Visit:
         if self._subject.name == SWAPPED and self._manner != "slow":
             self._manner = "ordinary"
         self._route = rng.choice(ROUTES[self._subject.task])
-        if self._subject.name == COUNTER and self._interface == "http":
+        self._web_route = rng.choice(WEB_ROUTES[self._subject.task])
+        if self._subject.name == COUNTER and self._interface == "http" and rng.random() < 0.8:
             self._interface = "stream"
         if self._interface == "shared" and (self._route.service != V1 or self._manner in ("slow", "cut off")):
             self._interface = "unary"
@@ -84,12 +84,16 @@ class Visit:
         self._open: dict[int, Sent] = {}
 
     async def make(self, daemon: Daemon, line: Line) -> None:
-        takes_tensors = self._route.takes_tensors and self._interface != "http"
+        is_web = self._interface == "http"
+        takes_tensors = self._web_route.takes_tensors if is_web else self._route.takes_tensors
         count = self._rng.randint(1, _MOST_FRAMES) if self._interface == "stream" else 1
-        asks = [draw(self._rng, self._subject, takes_tensors) for _ in range(count)]
+        asks = [
+            draw(self._rng, self._subject, takes_tensors, is_web and self._web_route.takes_one)
+            for _ in range(count)
+        ]
         if self._is_still:
             asks = asks[:1] * count
-        self._socket = local_socket(daemon.folder.with_name(SOCKET))
+        self._socket = local_socket(daemon.socket)
         if self._manner not in ("slow", "cut off"):
             return await self._see_through(line, asks)
         size = sum(len(ask.tensor.data) if takes_tensors else sum(map(len, ask.pictures)) for ask in asks)
@@ -155,13 +159,10 @@ class Visit:
             self._close(0, Reply(CODES[packet.code] if packet.code else "a broken connection", packet.error))
 
     async def _http(self, line: Line, asks: Sequence[Ask]) -> None:
-        route, (ask,) = WEB_ROUTES[self._subject.task], asks
-        query = route.parameters | {"model": ask.model, "timeout": str(self._timeout or 0)}
-        body: object = io.BytesIO(ask.pictures[0])
-        if len(ask.pictures) > 1 or self._rng.random() < 0.2:
-            body = aiohttp.FormData([("image", io.BytesIO(picture)) for picture in ask.pictures])
+        route, (ask,) = self._web_route, asks
+        path, arguments = route.word(ask, self._timeout or 0, self._rng)
         self._send(route.method, asks)
-        async with line.session.post(line.url + route.path, params=query, data=body) as response:
+        async with line.session.post(line.url + path, **arguments) as response:
             self._close(0, route.reply(response.status, await response.read()))
 
     async def _stream(self, line: Line, asks: Sequence[Ask]) -> None:

@@ -36,6 +36,7 @@ class Ledger:
     def __init__(self) -> None:
         self.requests = 0
         self.outcomes: Counter[str] = Counter()
+        self.answered: Counter[str] = Counter()  # by method
         self.upsets: Counter[str] = Counter()
         self.faults: list[str] = []
         self._version = 1
@@ -62,6 +63,7 @@ class Ledger:
         elif reply.code != DROPPED:
             self._seen[sent.method, reply.code] += 1
         if reply.code == "OK":
+            self.answered[sent.method] += 1
             fault = self._why_wrong(sent, reply)
             if sent.ask.model == SWAPPED:
                 self._swapped_answers += 1
@@ -105,7 +107,7 @@ class Ledger:
         if len(reply.answers) != len(ask.questions):
             return f"{len(reply.answers)} answers to {len(ask.questions)} inputs"
         for question, answer in zip(ask.questions, reply.answers, strict=True):
-            if not ask.subject.is_right(question, reply.version, answer):
+            if not ask.subject.is_right(question, reply.version, answer, reply.slack):
                 return f"{answer[:2]}, where its engine alone gives {[each[:2] for each in question.answers]}"
         return ""
 

@@ -2,16 +2,20 @@
 
 import io
 import json
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from random import Random
 from typing import Any
 
+import aiohttp
 import numpy as np
 from PIL import Image
 
+from benchmarks.harness import MODELS
 from benchmarks.soak.asks import Ask
-from benchmarks.soak.subjects import TOP_K, Answer, Found, mask_shares, ranked
+from benchmarks.soak.subjects import SSD_SIDE, TOP_K, Answer, Found, mask_shares, ranked
 from edged.api.oip_tensors import datatype
 from edged.client.line import CODES
 from edged.protos import oip, v1
@@ -20,6 +24,8 @@ from edged.tensors import join_strings, split_strings
 
 V1, OIP = "/edged.v1.Inference", "/inference.GRPCInferenceService"
 UNNAMED = "an error"  # all that a stream of the Open Inference Protocol says of a status
+
+Post = tuple[str, dict[str, Any]]  # a path, and the arguments of aiohttp's `post`
 
 _DTYPES = {"FP32": "float32", "INT8": "int8", "UINT8": "uint8"}
 _EDGES = ("x_min", "y_min", "x_max", "y_max")
@@ -32,6 +38,7 @@ class Reply:
     message: str = ""
     version: int = 1
     answers: Sequence[Answer] = ()
+    slack: float = 0  # how far its route's rounding may move an answer
 
 
 @dataclass(frozen=True)
@@ -77,16 +84,19 @@ class Route:
 
 @dataclass(frozen=True)
 class WebRoute:
-    path: str
     method: str  # as the metrics name it
-    parameters: dict[str, str]
+    word: Callable[[Ask, float, Random], Post]  # with a timeout in seconds, or 0
     read: Callable[[Any], list[Answer]]
+    takes_tensors: bool = False
+    takes_one: bool = False  # picture in a request
+    slack: float = 0
 
     def reply(self, status: int, content: bytes) -> Reply:
         body = json.loads(content)
         if status != 200:
             return Reply(body["code"], body["error"])
-        return Reply(version=int(body.get("version", 1)), answers=self.read(body))
+        version = int(body.get("version", body.get("model_version", 1)))
+        return Reply(version=version, answers=self.read(body), slack=self.slack)
 
 
 def _images(ask: Ask) -> list[v1.Image]:
@@ -124,9 +134,66 @@ def _inferred(response: oip.ModelInferResponse) -> list[Answer]:
     (tensor,), (data,) = response.outputs, response.raw_output_contents
     if tensor.datatype != "BYTES":
         return _rows(data, _DTYPES[tensor.datatype], tensor.shape)
-    parts = (text.split(b":") for text in split_strings(data, tensor.shape[0] * TOP_K))
-    found = [Found(int(number), float(score)) for score, number, *_ in parts]
+    return _ranks([text.decode() for text in split_strings(data, tensor.shape[0] * TOP_K)])
+
+
+def _ranks(texts: Sequence[str]) -> list[Answer]:
+    found = [Found(int(number), float(score)) for score, number, *_ in (text.split(":") for text in texts)]
     return [found[first : first + TOP_K] for first in range(0, len(found), TOP_K)]
+
+
+def _post_infer(takes_tensors: bool, ask: Ask, timeout: float, rng: Random) -> Post:
+    """Over /v2. The input follows the JSON as binary data, or for some pictures lies in it as Base64."""
+    sent: dict[str, Any] = {"name": "", "datatype": datatype(ask.tensor.dtype), "shape": ask.tensor.shape}
+    request, data = {"inputs": [sent], "parameters": {"timeout": round(timeout * 1e6)}}, ask.tensor.data
+    if not takes_tensors:
+        sent |= {"datatype": "BYTES", "shape": [len(ask.pictures)]}
+        request["outputs"] = [{"name": "", "parameters": {"classification": TOP_K}}]
+        data = join_strings(ask.pictures)
+    if takes_tensors or rng.random() < 0.7:
+        sent["parameters"] = {"binary_data_size": len(data)}
+    else:
+        sent["data"], data = [b64encode(picture).decode() for picture in ask.pictures], b""
+    text = json.dumps(request).encode()
+    headers = {"Inference-Header-Content-Length": str(len(text))}
+    return f"/v2/models/{ask.model}/infer", {"data": io.BytesIO(text + data), "headers": headers}
+
+
+def _inferred_json(body: Any) -> list[Answer]:
+    (tensor,) = body["outputs"]
+    if tensor["datatype"] == "BYTES":
+        return _ranks(tensor["data"])
+    return list(map(ranked, np.array(tensor["data"], _DTYPES[tensor["datatype"]]).reshape(tensor["shape"])))
+
+
+def _form(ask: Ask) -> aiohttp.FormData:
+    return aiohttp.FormData([("image", io.BytesIO(picture)) for picture in ask.pictures])
+
+
+def _post_deepstack(ask: Ask, timeout: float, rng: Random) -> Post:
+    """As Home Assistant or Frigate asks."""
+    query = {"timeout": timeout, "min_confidence": _LOWEST_SCORE}
+    if rng.random() < 0.5:
+        return f"/v1/vision/custom/{ask.model}", {"params": query, "data": _form(ask)}
+    return "/v1/vision/detection", {"params": query | {"model": ask.model}, "data": _form(ask)}
+
+
+@cache
+def _coco_labels() -> list[str]:
+    return (MODELS / "coco_labels.txt").read_text().splitlines()
+
+
+def _predictions(body: Any) -> list[Answer]:
+    return [
+        [
+            Found(
+                _coco_labels().index(each["label"]),
+                each["confidence"],
+                [each[edge] / SSD_SIDE for edge in _EDGES],
+            )
+            for each in body["predictions"]
+        ]
+    ]
 
 
 def _classes(body: Any) -> list[Answer]:
@@ -166,9 +233,13 @@ def _both(task: str, read: Callable[[Any], list[Answer]], **parameters: float) -
     def word(ask: Ask) -> Any:
         return getattr(v1, f"{name}Request")(model=ask.model, images=_images(ask), **parameters)
 
+    def post(ask: Ask, timeout: float, rng: Random) -> Post:
+        body = _form(ask) if len(ask.pictures) > 1 or rng.random() < 0.2 else io.BytesIO(ask.pictures[0])
+        return f"/v1/{task}", {"params": {**parameters, "model": ask.model, "timeout": timeout}, "data": body}
+
     return (
         Route(V1, name, word, getattr(v1, f"{name}Response"), lambda response: read(plain(response))),
-        WebRoute(f"/v1/{task}", f"Http{name}", {key: str(each) for key, each in parameters.items()}, read),
+        WebRoute(f"Http{name}", post, read),
     )
 
 
@@ -183,4 +254,10 @@ _PREDICT = Route(V1, "Predict", _predict, v1.PredictResponse, _predicted, takes_
 _INFER = Route(OIP, "ModelInfer", _infer, oip.ModelInferResponse, _inferred, takes_tensors=True)
 ROUTES = {task: [route] for task, (route, _) in _PICTURE_TASKS.items()} | {"predict": [_PREDICT, _INFER]}
 ROUTES["classify"] += _PREDICT, _INFER, replace(_INFER, word=_infer_classes, takes_tensors=False)
-WEB_ROUTES = {task: route for task, (_, route) in _PICTURE_TASKS.items()}
+_REST = WebRoute("HttpModelInfer", partial(_post_infer, True), _inferred_json, takes_tensors=True)
+WEB_ROUTES = {task: [route] for task, (_, route) in _PICTURE_TASKS.items()} | {"predict": [_REST]}
+WEB_ROUTES["classify"] += _REST, WebRoute(_REST.method, partial(_post_infer, False), _inferred_json)
+# Each of four edges is rounded to a whole pixel, which moves a box by at most one.
+WEB_ROUTES["detect"] += [
+    WebRoute("DeepStackDetect", _post_deepstack, _predictions, takes_one=True, slack=1 / SSD_SIDE)
+]

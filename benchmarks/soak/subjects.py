@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from benchmarks.pool import MODELS
+from benchmarks.harness import IMAGES, MODELS
 from benchmarks.soak import networks
-from benchmarks.workloads import SHARED
 from edged.engines.contract import Runner, run
 from edged.engines.registry import open_engine
 from edged.graph.describe import describe
@@ -28,7 +27,7 @@ from edged.tensors import Tensor
 
 SWAPPED, SPARE = "swapped", "spare"  # the one that gets new versions, and the one that comes and goes
 EXPORTED, COUNTER = "exported", "counter"  # the one from ONNX, and the one that keeps state
-TOP_K = 5
+TOP_K, SSD_SIDE = 5, 300
 
 _MOST_QUESTIONS = 256
 _TOLERANCE = 0.002  # threads and stacks move a float's last digits; a quantised step is 0.004
@@ -75,8 +74,8 @@ class Subject:
     questions: Sequence[Question]
     task: str
 
-    def is_right(self, question: Question, version: int, answer: Answer) -> bool:
-        return _distance(question.answers[(version - 1) % len(self.files)], answer) <= _TOLERANCE
+    def is_right(self, question: Question, version: int, answer: Answer, slack: float = 0) -> bool:
+        return _distance(question.answers[(version - 1) % len(self.files)], answer) <= _TOLERANCE + slack
 
 
 def install(folder: Path, only_tiny: bool) -> None:
@@ -94,12 +93,12 @@ def install(folder: Path, only_tiny: bool) -> None:
 
 def subjects_in(folder: Path, seed: int, chosen: Mapping[str, Placement]) -> list[Subject]:
     rng = np.random.default_rng(seed)
-    photos = sorted(SHARED.glob("images/labelled/*.JPEG"))
-    digits = list(islice(_blends(sorted(SHARED.glob("images/digits/*.png")), "L", 28, rng), 600))
+    photos = sorted(IMAGES.glob("labelled/*.JPEG"))
+    digits = list(islice(_blends(sorted(IMAGES.glob("digits/*.png")), "L", 28, rng), 600))
     pictures: dict[str, Iterable[Image.Image]] = {
         "cifar": islice(_blends(photos, "RGB", 32, rng), 600),
         "mobilenet": _sized(photos[:80], "RGB", 224),
-        "ssd": _sized(photos, "RGB", 300),
+        "ssd": _sized(photos, "RGB", SSD_SIDE),
     }
     (second := folder / ".second.tflite").write_bytes(networks.classifier(2))
     (twin := folder / ".twin.tflite").write_bytes(networks.classifier(7))

@@ -12,7 +12,7 @@ from random import Random
 import grpc
 import psutil
 
-from benchmarks.pool import Daemon
+from benchmarks.harness.daemon import Daemon
 from benchmarks.soak.callers import Line
 from benchmarks.soak.ledger import ABSENCE, RESTART, SHORTAGE, Ledger
 from benchmarks.soak.routes import OIP

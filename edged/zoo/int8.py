@@ -1,6 +1,6 @@
 """The calibrations that come with the zoo, so that its models can be quantised without pictures.
 
-`python -m benchmarks.calibrate_zoo` measures them. A file holds its figures in the order of the graph.
+`python -m benchmarks calibrate-zoo` measures them. A file holds its figures in the order of the graph.
 """
 
 import hashlib

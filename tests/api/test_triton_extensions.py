@@ -11,7 +11,7 @@ import pytest
 import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
 
-from benchmarks.environments import environment, site_packages
+from benchmarks.harness.environments import environment, site_packages
 from tests.api.served import floats
 from tests.api.test_open_inference import classes, pictures, refusal, tensor
 from tests.daemon import PATIENCE

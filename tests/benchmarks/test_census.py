@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from benchmarks import census, ncnn_peer
-from benchmarks.subjects import difference, subject
+from benchmarks.engines import census
+from benchmarks.engines.subjects import difference, subject
+from benchmarks.serving import ncnn_peer
 from edged.engines.conformance import generate
 from edged.engines.contract import CPU, run
 from edged.graph.form import Model
@@ -41,9 +42,9 @@ def test_each_model_gets_a_time_or_a_cause(tmp_path):
     lines = (
         CliRunner().invoke(census.main, [str(tmp_path), "--engine=cpu", "--seconds=0.01"]).stdout.splitlines()
     )
-    assert lines[-3].split()[0] == "empty" and "LiteRT does not run it: the file is empty" in lines[-3]
-    assert " pass " in lines[-2] and lines[-2].endswith("100% in NumPy")
-    assert lines[-1].startswith("cpu passes 1 of the 1 that LiteRT runs")
+    assert lines[2].startswith("| empty | cpu | LiteRT does not run it: the file is empty")
+    assert "| pass |" in lines[3] and lines[3].endswith("| 100% |")
+    assert lines[5].startswith("- `cpu` passes 1 of the 1 that LiteRT runs")
 
 
 @pytest.mark.parametrize(("factor", "is_same"), [(1, True), (1.001, False), (np.nan, False)])

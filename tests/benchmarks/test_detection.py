@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.detection import Frame
+from benchmarks.serving.detection import Frame
 
 DOG, FAINT_CAT = (16, 0.9, (10, 10, 110, 110)), (15, 0.3, (200, 0, 300, 100))
 

@@ -2,9 +2,20 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import chart, tables
-from benchmarks.contract import BenchmarkError
-from benchmarks.results import NOISE, Line, Row, Run, Spread, cpu_row, from_json, to_json
+from benchmarks.harness import BenchmarkError
+from benchmarks.serving import chart, tables
+from benchmarks.serving.results import (
+    FRAMES,
+    NOISE,
+    Line,
+    Row,
+    Run,
+    Spread,
+    cpu_row,
+    from_json,
+    rate_row,
+    to_json,
+)
 
 RATE = Line(
     Row("Requests/s, <a|b>", more_is_better=True),
@@ -41,6 +52,15 @@ def test_the_tables_name_the_best_peers_and_list_them_all():
     assert f"{title} - / 180 | 100 / 150 |" in lines
     assert "| photos | 3.50 (3.00-4.00) |  | quick 4.50 | 3.00 | 0.50 (-0.10 to 1.00) |" in lines
     assert "- On two cores." in lines
+
+
+def test_the_required_leads_are_over_the_plain_server_even_where_another_peer_is_faster():
+    rounds = {"edged": [400], "plain-ordinary": [100], "plain-tuned": [250], "mosec-tuned": [320]}
+    lines = tables.as_markdown(Run([], [Line(rate_row(FRAMES), rounds)])).splitlines()
+    assert lines[2:4] == [
+        "| Requests/s, 1080p frames | ordinary | 400 | 100 | 4.00 | 2.5 |",
+        "| Requests/s, 1080p frames | tuned | 400 | 250 | 1.60 | 1.5 |",
+    ]
 
 
 @pytest.mark.parametrize(("cores", "is_told"), [(0.02, False), (0.8, True)])

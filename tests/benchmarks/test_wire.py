@@ -9,8 +9,8 @@ import grpc
 import pytest
 from aiohttp import web
 
-from benchmarks.contract import free_address
-from benchmarks.wire import CallError, http1, http2
+from benchmarks.harness.processes import free_address
+from benchmarks.serving.wire import CallError, http1, http2
 
 PATIENCE = 60
 BODIES = [random.Random(size).randbytes(size) for size in (0, 1, 70_000, 3_000_000)] * 2

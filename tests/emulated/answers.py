@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from benchmarks.contract import free_address
+from benchmarks.harness.processes import free_address
 from emulation.calls import call
 from tests.emulated import probes
 

@@ -16,8 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import edged
-from benchmarks.contract import Command
-from benchmarks.processes import running
+from benchmarks.harness.processes import Command, running
 from edged.board.cpu import this_cpu
 from edged.client import Client, RequestError
 from edged.engines.registry import open_engine

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.faults import FAULTS, WrongEngine, layer_names
-from benchmarks.trials import fault_in_trial, sources
+from benchmarks.engines.faults import FAULTS, WrongEngine, layer_names
+from benchmarks.engines.trials import fault_in_trial, sources
 from edged.engines.contract import Runner
 from edged.engines.reference import ReferenceEngine
 from edged.errors import ModelError

@@ -31,7 +31,7 @@ class Blank:
 
 @pytest.mark.parametrize("name", [name for name in INT8.values() if name in NETWORKS])
 def test_each_calibration_fits_its_network(name):
-    """If not, `python -m benchmarks.calibrate_zoo` measures it again."""
+    """If not, `python -m benchmarks calibrate-zoo` measures it again."""
     graph = respell(build(name, Blank()))
     assert int8.load(int8.FOLDER / f"{name}.npz", graph).ranges[graph.inputs[0]][0] < 0
 

@@ -19,7 +19,7 @@ from edged.graph.form import Array
 
 
 class Costs(NamedTuple):
-    """A desktop GPU's costs, mostly in cycles of one compute unit, as benchmarks/gpu_costs.py fitted them to
+    """A desktop GPU's costs, mostly in cycles of one compute unit, as benchmarks/gpu/costs.py fitted them to
     8,800 timings on an H100. Their use is in the ranking that they give: none is a fact about the chip.
     """
 

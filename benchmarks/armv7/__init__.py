@@ -1,0 +1,1 @@
+"""Instruction counts and memory on emulated 32-bit ARM boards."""

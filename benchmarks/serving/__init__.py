@@ -1,0 +1,1 @@
+"""edged beside other servers. The code that those run is in benchmarks/user."""
