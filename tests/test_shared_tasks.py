@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.api.web import post
-from tests.daemon import Daemon
+from tests.daemon import Daemon, wait_for
 from tests.support import shared
 
 litert = pytest.importorskip("ai_edge_litert.interpreter")
@@ -71,6 +71,18 @@ def test_masks(both, model, scene, by_hand, subject):
     assert (np.asarray(Image.open(io.BytesIO(png))) == by_hand(output)).mean() >= 0.98
     assert (result["width"], result["height"]) == photo.size and len(png) < 50_000
     assert subject in [(each["index"], each["label"]) for each in result["classes"][:2]]
+
+
+@pytest.mark.parametrize("model", ["deeplabv3", "wild/deeplab_argmax_uint8"])
+def test_masks_once_the_shorter_network_has_been_tried(daemon, both, model):
+    def notes():
+        return " ".join(each.note for each in daemon.client.model(model.removeprefix("wild/")).engines)
+
+    wait_for(lambda: "stops before enlarging" in notes(), "the variant's trial")
+    assert "also as" in notes() or "no faster" in notes()
+    result, output, _ = both("segment", model, "pets")
+    mask = np.asarray(Image.open(io.BytesIO(base64.b64decode(result["mask"]))))
+    assert (mask == (output.argmax(-1) if output.ndim == 3 else output)).mean() >= 0.98
 
 
 def test_keypoints(both):

@@ -8,6 +8,7 @@ from flatbuffers import flexbuffers
 
 from edged.errors import ModelError
 from edged.graph.edit import producers
+from edged.graph.enlargement import final_enlargement
 from edged.graph.facts import DETECTION, Detection, Entry, Facts, Port
 from edged.graph.form import Graph, Model, Op, Signature, Tensor
 from edged.graph.heads import KEEPS_VALUES, detector_head, origin
@@ -117,4 +118,5 @@ def _port(name: str, tensor: Tensor, made_by: dict[Tensor, Op]) -> Port:
         op.kind if op else "",
         made.quantization.scale if made.quantization else 0.0,
         choices=_choices(op) if op and op.kind == "ARG_MAX" else 0,
+        is_enlarged=final_enlargement(tensor, made_by) is not None,
     )

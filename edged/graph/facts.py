@@ -25,6 +25,7 @@ class Port:
     step: float = 0.0  # the scale of that operator's result, which a float output may still show
     unflattened: tuple[int, ...] = ()  # the shape that the graph gives a flattened input
     choices: int = 0  # of an output from ARG_MAX: how many values each of its numbers chose among
+    is_enlarged: bool = False  # a map of classes, from scores that the graph enlarges at its end
 
     @property
     def size(self) -> int:

@@ -10,16 +10,9 @@ from edged.graph.form import Array
 from edged.vision.geometry import Area, Framing
 
 
-def on_picture(
-    output: Array, shape: tuple[int, int, int], channels_first: bool, framing: Framing
-) -> tuple[Array, Area]:
-    """The map with its channels last and without a letterbox's bars, and the area that it covers."""
-    rows, columns, channels = shape
-    values = (
-        output.reshape(channels, rows, columns).transpose(1, 2, 0)
-        if channels_first
-        else output.reshape(shape)
-    )
+def on_picture(values: Array, framing: Framing) -> tuple[Array, Area]:
+    """A map's rows and columns without a letterbox's bars, and the area that they cover."""
+    rows, columns = values.shape[:2]
     start, end = np.reshape(framing.input_area, (2, 2))
     area = framing.clipped(np.array([start, end]))
     first, last = np.rint((area - start) / (end - start) * (columns, rows)).astype(int)
@@ -32,19 +25,18 @@ def on_picture(
 def class_map(values: Array, cutoff: float | None) -> Array:
     """Quantised values are compared as they are stored, which keeps their order."""
     if values.shape[2] > 1:
-        indices = values.argmax(2)
-    else:
-        indices = values[..., 0] if cutoff is None else values[..., 0] >= cutoff
-    return np.asarray(indices.astype(np.uint8 if indices.max() < 256 else np.uint16))
+        return np.asarray(values.argmax(2))
+    return values[..., 0] if cutoff is None else values[..., 0] >= cutoff
 
 
-def to_png(indices: Array) -> bytes:
-    file = io.BytesIO()
+def mask_of(indices: Array) -> tuple[bytes, list[tuple[int, float]]]:
+    """The PNG, and the classes' shares."""
+    indices, file = indices.astype(np.uint8 if indices.max() < 256 else np.uint16), io.BytesIO()
     Image.fromarray(indices).save(file, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
-    return file.getvalue()
+    return file.getvalue(), _class_shares(indices)
 
 
-def class_shares(indices: Array) -> list[tuple[int, float]]:
+def _class_shares(indices: Array) -> list[tuple[int, float]]:
     """Each class that occurs, with its share of the pixels, the largest first."""
     flat = indices.ravel()  # counted by runs, which takes a seventh of the time for a real mask
     ends = np.append(np.flatnonzero(flat[1:] != flat[:-1]), flat.size - 1)
