@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,14 @@ def shared(path):
     if not (SHARED / path).exists():
         pytest.skip(f"needs ../shared/{path}, beside the checkout")
     return SHARED / path
+
+
+def armel_root(build):
+    """Not every Debian mirror has all of this architecture's packages."""
+    try:
+        return build()
+    except subprocess.CalledProcessError as error:
+        pytest.skip(f"needs an armel root, which could not be built from this mirror: {error}")
 
 
 def missing_package(package):

@@ -1,15 +1,17 @@
 """The package that carries its own Python, on systems where the native one cannot be installed.
 
-Debian 11 stands in for Tinker OS and PYNQ, and Debian 13 armel for Raspberry Pi OS. Neither has Python.
+Debian 11 stands in for Tinker OS and PYNQ, and armel for Raspberry Pi OS. Neither has Python.
 """
 
 import re
+from functools import partial
 
 import pytest
 
 from deploy import runtime
+from emulation import roots
 from tests.deploy.systems import APT, CONFIG, booted, check_an_upgrade, slow
-from tests.support import ROOT
+from tests.support import ROOT, armel_root
 
 pytestmark = [slow, pytest.mark.timeout(3600)]
 
@@ -56,9 +58,14 @@ class TestDebian11OnCortexA9:
         assert f"{service.model}.tflite" in service.run("ls /var/lib/edged/models")
 
 
-@pytest.mark.parametrize(("cpu", "architecture"), [("cortex-a9", "armel"), ("cortex-a53", "arm64")])
-def test_it_serves_on_debian_13(cpu, architecture, tmp_path):
-    with booted(tmp_path, runtime.DEBIAN, cpu, standalone=True, bare=("trixie", architecture)) as service:
+@pytest.mark.parametrize(
+    ("cpu", "suite", "architecture"),
+    [("cortex-a9", "bookworm", "armel"), ("cortex-a9", "trixie", "armel"), ("cortex-a53", "trixie", "arm64")],
+)
+def test_it_serves_on_other_systems(cpu, suite, architecture, tmp_path):
+    if architecture == "armel":
+        armel_root(partial(roots.bare_system, suite, architecture))
+    with booted(tmp_path, runtime.DEBIAN, cpu, standalone=True, bare=(suite, architecture)) as service:
         service.run(f"dpkg --add-architecture {service.target.architecture}")
         service.install()
         service.add_model()

@@ -1,8 +1,10 @@
 import os
+from functools import partial
 
 import pytest
 
 from emulation import roots
+from tests.support import armel_root
 
 
 @pytest.fixture
@@ -12,6 +14,7 @@ def root():
     def find(debian, architecture="armhf"):
         if str(debian) not in os.environ.get("TEST_ARMV7", "").split(","):
             pytest.skip(f"needs an emulated Debian {debian}: run `make test-armv7`")
-        return roots.root(debian, architecture=architecture)
+        build = partial(roots.root, debian, architecture=architecture)
+        return armel_root(build) if architecture == "armel" else build()
 
     return find
