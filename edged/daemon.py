@@ -16,7 +16,7 @@ from functools import partial
 from edged.api.access import Access, check_exposure
 from edged.api.tls import load_tls
 from edged.board import systemd
-from edged.board.process import release_libraries, release_memory, tame_malloc
+from edged.board.process import release_memory, tame_malloc
 from edged.engines.registry import check_names
 from edged.errors import ModelError, SettingsError, is_transient
 from edged.logs import log
@@ -109,7 +109,6 @@ async def serve(
             gc.collect()
             gc.freeze()  # what is here now stays, so collections need not walk it
             release_memory()
-            release_libraries()
             if when_ready and reconciler.repository.models:
                 is_open = gate.access.is_open and not gate.tls
                 target = str(address) if is_open or not path else f"unix:{path}"

@@ -50,7 +50,7 @@ def main() -> None:
     process.die_with_parent()
     process.tame_malloc()
     control, *lanes = map(_Connection, sys.argv[1:])
-    host = Host(engine_options=control.receive(), is_worker=bool(lanes))
+    host = Host(engine_options=control.receive())
     for lane in lanes:
         threading.Thread(target=lane.serve, args=(host,)).start()
     control.serve(host)

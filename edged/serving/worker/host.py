@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edged.board.process import release_libraries, release_memory
+from edged.board.process import release_memory
 from edged.engines.contract import Engine
 from edged.engines.registry import open_engine
 from edged.errors import EdgedError, TransientError, is_transient
@@ -30,8 +30,8 @@ _SHORTAGE = re.compile(
 class Host:
     """Each kind of child needs only some of the heavy imports, so they wait for the message that does."""
 
-    def __init__(self, engine_options: Mapping[str, Mapping[str, object]], is_worker: bool = False) -> None:
-        self._options, self._is_worker = engine_options, is_worker
+    def __init__(self, engine_options: Mapping[str, Mapping[str, object]]) -> None:
+        self._options = engine_options
         self._engines: dict[str, Engine] = {}
         self._instances: dict[int, Runners] = {}
 
@@ -61,8 +61,6 @@ class Host:
                 self._instances[message.instance] = Runners(
                     self._engine(message.placement.engine), message, self._decoder
                 )
-                if self._is_worker:  # a trial would count the pages that return as its next runner's
-                    release_libraries()
                 self._instances[message.instance].warm()
             case Unload():
                 if runners := self._instances.pop(message.instance, None):  # none after a failed load
