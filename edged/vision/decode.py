@@ -126,7 +126,7 @@ def decode_views(
                 pixels.image.close()
                 image.close()
             return smalls
-    except (EdgedError, MemoryError):
+    except (EdgedError, ImportError, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders raise almost anything for a damaged file
         raise InvalidArgumentError(f"{DAMAGED_PICTURE}: {error}") from error

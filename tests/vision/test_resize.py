@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,7 +7,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edged.vision import resize as module
+from edged.vision.decode import decode
 from edged.vision.geometry import fit
+from tests.models import picture
 from tests.vision.support import port, recipe
 
 sides = st.integers(1, 300)
@@ -54,3 +58,10 @@ def test_a_picture_in_several_blocks_of_memory_or_in_another_object_is_read_righ
     for image in (Image.fromarray(ramp), Image.fromarray(ramp).convert("RGB")):
         found = module.resize(image, (30, 30), (0, 0, 3000, 3000))
         assert np.abs(np.asarray(found, int) - image.resize((30, 30), Image.Resampling.BILINEAR)).max() <= 1
+
+
+def test_a_library_that_cannot_be_loaded_is_not_blamed_on_the_picture(monkeypatch):
+    monkeypatch.setattr(module, "HAS_SIMD", True)
+    monkeypatch.setitem(sys.modules, "cykooz_resizer", None)
+    with pytest.raises(ImportError, match="cykooz_resizer"):
+        decode(picture("red"), recipe(port((1, 16, 16, 3), "uint8")))
