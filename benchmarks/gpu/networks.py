@@ -1,4 +1,4 @@
-"""The opencl engine beside cuDNN: float32, from host memory to host memory, untuned and tuned."""
+"""The opencl engine in float32 beside cuDNN in three precisions, from host memory to host memory."""
 
 import os
 import tempfile
@@ -23,6 +23,12 @@ from edged.zoo.networks import seeded
 
 NETWORKS = ("mobilenet_v1", "mobilenet_v2", "resnet50", "inception_v3")
 BATCHES = (1, 32)
+# cuDNN's precisions, with the error that each may have and the layouts of which the faster counts.
+PRECISIONS = {
+    "float32": (FLOAT_TOLERANCE, ("NCHW", "NHWC")),
+    "TF32": (0.05, ("NCHW", "NHWC")),
+    "float16": (0.05, ("NHWC",)),
+}
 
 network = cache(seeded)
 
@@ -39,6 +45,7 @@ def measure(engine: OpenclEngine, name: str, batch: int, tune: float, has_peer: 
     images = np.random.default_rng(0).standard_normal(program.graph.inputs[0].shape, np.float32)
     loads: list[float] = []
     contenders: dict[str, Callable[[], Array]] = {}
+    limits = dict.fromkeys(("untuned", "tuned"), FLOAT_TOLERANCE)
     with ExitStack() as open_runners:
 
         def enter(label: str) -> None:
@@ -55,25 +62,26 @@ def measure(engine: OpenclEngine, name: str, batch: int, tune: float, has_peer: 
         if has_peer:
             from benchmarks.gpu import peer
 
-            contenders |= {layout: peer.load(program.graph, images, layout) for layout in peer.LAYOUTS}
+            for precision, (limit, layouts) in PRECISIONS.items():
+                for layout in layouts:
+                    limits[label := f"{precision} {layout}"] = limit
+                    contenders[label] = peer.load(program.graph, images, precision, layout)
 
         expected = dict(_expected(network(name), images))
         errors = {
             label: relative_error(list(function()[list(expected)]), list(expected.values()))
             for label, function in contenders.items()
         }
-        if max(errors.values()) > FLOAT_TOLERANCE:
+        if any(error > limits[label] for label, error in errors.items()):
             raise BenchmarkError(f"{name} at batch {batch} gave a wrong answer: {errors}")
         times = milliseconds(
             {label: timer(each) for label, each in contenders.items()}, 0.5 * len(contenders)
         )
-    cells = [
-        f"{times[label]:.3f}" if label in times else "" for label in ("untuned", "tuned", "NCHW", "NHWC")
-    ]
-    lead = (
-        f"{min(times['NCHW'], times['NHWC']) / times.get('tuned', times['untuned']):.2f}" if has_peer else ""
-    )
-    return [name, batch, *cells, lead, f"{max(errors.values()):.0e}", f"{loads[0]:.1f}"]
+    cells = [f"{times[label]:.3f}" if label in times else "" for label in ("untuned", "tuned")]
+    for precision, (_, layouts) in PRECISIONS.items() if has_peer else ():
+        best = min(times[f"{precision} {layout}"] for layout in layouts)
+        cells += f"{best:.3f}", f"{best / times.get('tuned', times['untuned']):.2f}"
+    return [name, batch, *cells, f"{errors['untuned']:.0e}", f"{loads[0]:.1f}"]
 
 
 @click.command(help=__doc__)
@@ -93,20 +101,11 @@ def main(
             os.environ["EDGED_CACHE_DIR"] = folder
             return measure(engine, name, batch, tune, peer)
 
-    header = [
-        "Median ms",
-        "Batch",
-        "Untuned",
-        "Tuned",
-        "cuDNN, NCHW",
-        "NHWC",
-        "Lead",
-        "Error",
-        "First load, s",
-    ]
+    peers = [title for precision in PRECISIONS if peer for title in (f"cuDNN, {precision}", "Lead")]
+    header = ["Median ms", "Batch", "Untuned", "Tuned", *peers, "Error", "First load, s"]
     show(header, (row(name, batch) for name in networks for batch in batches))
     if peer:
         from benchmarks.gpu.peer import describe
 
-        notes.append(f"{describe()}, without TF32.")
+        notes.append(f"{describe()}.")
     conclude(*notes)

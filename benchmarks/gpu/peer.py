@@ -14,25 +14,26 @@ from edged.graph.passes.fuse import edges, fold_padding, window
 torch, functional = import_module("torch"), import_module("torch.nn.functional")
 
 _ACTIVATIONS = {"NONE": lambda x: x, "RELU": torch.relu_, "RELU6": lambda x: x.clamp_(0, 6)}
-LAYOUTS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
+_LAYOUTS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
 
 
 def describe() -> str:
     return f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
 
 
-def load(graph: Graph, image: Array, layout: str) -> Callable[[], Array]:
-    """A function that runs the graph on `image`, from host memory to host memory, in float32 without TF32."""
+def load(graph: Graph, image: Array, precision: str, layout: str) -> Callable[[], Array]:
+    """A function that runs the graph on `image`. In host memory, input and output are always float32."""
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    forward = network(graph, LAYOUTS[layout], "cuda")
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "TF32"
+    dtype = torch.float16 if precision == "float16" else torch.float32
+    forward = network(graph, _LAYOUTS[layout], dtype)
     source = (
-        torch.from_numpy(image).permute(0, 3, 1, 2).contiguous(memory_format=LAYOUTS[layout]).pin_memory()
+        torch.from_numpy(image).permute(0, 3, 1, 2).contiguous(memory_format=_LAYOUTS[layout]).pin_memory()
     )
     result = torch.empty(graph.outputs[0].shape).pin_memory()
 
     def enqueue() -> None:
-        result.copy_(forward(source.to("cuda", non_blocking=True)), non_blocking=True)
+        result.copy_(forward(source.to("cuda", non_blocking=True).to(dtype)).float(), non_blocking=True)
 
     enqueue()  # cuDNN tries its algorithms, which it cannot do while being captured
     torch.cuda.synchronize()
@@ -48,13 +49,13 @@ def load(graph: Graph, image: Array, layout: str) -> Callable[[], Array]:
     return run
 
 
-def network(graph: Graph, layout: Any, device: str) -> Callable[[Any], Any]:
+def network(graph: Graph, layout: Any, dtype: Any) -> Callable[[Any], Any]:
     graph = fold_padding(graph)
     weights: dict[Tensor | None, Any] = {}
     for op in graph.ops:
         for tensor in op.inputs:
             if tensor and tensor.data is not None and tensor.dtype == "float32":
-                values = torch.tensor(tensor.data, device=device)
+                values = torch.tensor(tensor.data, dtype=dtype, device="cuda")
                 if values.ndim == 4:
                     order = (0, 3, 1, 2) if op.kind == "CONV_2D" else (3, 0, 1, 2)
                     values = values.permute(order).contiguous(memory_format=layout)
