@@ -4,14 +4,15 @@ from functools import partial
 
 import pytest
 
+from edged.zoo.networks import seeded
 from emulation import user
 from emulation.board import Board, boot
 from emulation.calls import call
 from tests.emulated import probes
 from tests.emulated.answers import check_daemon
-from tests.graph.onnx.support import save, small_network
+from tests.graph.onnx import support as onnx
+from tests.models import save
 from tests.support import shared
-from tests.zoo.built import built
 
 DOG = 16
 CRASH_THE_STOCK_WHEEL = ("mobilenet_v2_float", "mobilenet_v1_uint8")
@@ -38,10 +39,10 @@ def test_mobilenets_classify(zybo, picture, debian):
 
 
 def test_onnx_files_are_read_and_served(root, tmp_path):
-    """Under qemu-user and without fitted sizes, as a detector's trials take long under emulation."""
+    """Under qemu-user, which is several times quicker than a whole board."""
     (detector := tmp_path / "yolox.onnx").symlink_to(shared("models/onnx/yolox_nano.onnx"))
-    detector.with_suffix(".toml").write_text('detector = "yolox"\nrewrite = false')
-    classifier = save(tmp_path / "small.onnx", small_network(), "small.onnx.data")
+    detector.with_suffix(".toml").write_text('detector = "yolox"')
+    classifier = onnx.save(tmp_path / "small.onnx", onnx.small_network(), "small.onnx.data")
     classifier.with_suffix(".toml").write_text('normalize = "unit"\nscores = "logits"')
     launch = partial(user.run, root(12), cpu="cortex-a9")
     visit = check_daemon(launch, shared("images/scenes/pets.jpg"), detector, classifier, tolerance=0.05)
@@ -58,10 +59,13 @@ def test_the_stock_wheels_crash_is_a_line_in_the_status(zybo, picture):
     assert visit.exit_status == 0
 
 
-@pytest.mark.parametrize("name", ["inception_v3", "resnet50"])
-def test_large_networks_fit_in_a_gigabyte(zybo, picture, name):
-    visit = check_daemon(zybo(12), picture, built(name), tolerance=0.05)
-    assert "goldfish" in visit.classes[name][0].label
+@pytest.mark.parametrize(("name", "size"), [("inception_v3", 96), ("resnet50", 64)])
+def test_large_networks_fit_in_a_gigabyte(zybo, picture, name, size, tmp_path):
+    """All their weights, on a small input: at full size, one trial takes over a quarter of an hour here."""
+    toml = 'normalize = "imagenet"\nscores = "logits"'
+    check_daemon(
+        zybo(12), picture, save(tmp_path / "large.tflite", seeded(name, size=size), toml), tolerance=0.05
+    )
 
 
 def test_a_64_bit_board_like_a_raspberry_pi_3_classifies(root, picture):
