@@ -22,6 +22,7 @@ from edged.engines.delegates import (
 )
 from edged.errors import EngineUnavailableError, InvalidArgumentError, ModelError
 from edged.graph.form import Array, Graph, Model, Shape
+from edged.sockets import HAS_MEMFD
 
 
 def _package() -> str:
@@ -32,6 +33,8 @@ def _package() -> str:
 
 
 _PACKAGE = _package()
+_FIRST_TO_SHARE = (2, 5)  # the version of LiteRT; in older ones, CompiledModel may hold the GIL while it runs
+_WORTH_SHARING = 3 << 20  # bytes of a file; CompiledModel itself takes about that much memory
 
 
 @cache
@@ -71,6 +74,8 @@ class TfliteEngine(Engine):
         try:
             if delegate:
                 return DelegatedRunner(program, delegate)
+            if shared := _sharing_weights(program, threads):
+                return shared
             runner = TfliteRunner(program, threads)
             return _with_resources_exposed(program, threads) or runner if runner.has_resources() else runner
         except (RuntimeError, ValueError) as error:
@@ -80,6 +85,25 @@ class TfliteEngine(Engine):
         from edged.graph.passes.winograd import in_bands
 
         return [in_bands] if device == CPU else []
+
+
+def _sharing_weights(program: Program, threads: int) -> Runner | None:
+    library, path, read = _library(), program.path, program.read
+    if _PACKAGE != "ai_edge_litert" or not HAS_MEMFD or not path or path.stat().st_size < _WORTH_SHARING:
+        return None
+    version = re.findall(r"\d+", importlib.import_module(_PACKAGE).__version__)
+    if tuple(map(int, version)) < _FIRST_TO_SHARE:
+        return None
+    try:
+        from edged.engines.tflite_sharing import sharing_runner, suits
+    except ImportError:  # a later version may rename its bindings
+        return None
+
+    resolver = library.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    described = library.Interpreter(model_path=str(path), experimental_op_resolver_type=resolver)
+    if not suits(described):
+        return None
+    return sharing_runner(path, threads, described, lambda: TfliteRunner(Program(read, path), threads))
 
 
 def _other_engine(program: Program) -> str:
