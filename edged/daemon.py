@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from edged.api.access import Access, check_exposure
 from edged.api.tls import load_tls
@@ -29,6 +30,10 @@ from edged.settings.daemon import Settings
 from edged.settings.values import Address
 from edged.sockets import HAS_MEMFD
 from edged.text import listed
+
+if TYPE_CHECKING:
+    from edged.api.gate import Gate
+    from edged.serving.core import Core
 
 # Read by these libraries as they load.
 _ENVIRONMENT = {
@@ -61,7 +66,7 @@ async def serve(
     budget = Budget.of(settings)
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(settings.http, "http"))
-        for_metrics = settings.metrics and stack.enter_context(_listen(settings.metrics, "metrics"))
+        for_metrics = stack.enter_context(_listen(settings.metrics, "metrics")) if settings.metrics else None
         # Children first, and the slow imports on a thread meanwhile: together they halve a restart.
         pool = Pool(settings, budget)
         stack.push_async_callback(pool.stop)
@@ -90,12 +95,12 @@ async def serve(
         )
         stack.push_async_callback(cancel, limiting)
 
-        await asyncio.to_thread(importlib.import_module, "edged.api.http")
-        from edged.api.http import serving_http
-
-        await stack.enter_async_context(serving_http(core, gate, listener))
+        for each in filter(None, (listener, for_metrics)):
+            http_server = keep_running(
+                "serving HTTP", partial(_serve_http, core, gate, each, each is for_metrics)
+            )
+            stack.push_async_callback(cancel, http_server)
         if for_metrics:
-            await stack.enter_async_context(serving_http(core, gate, for_metrics, is_for_metrics=True))
             log.info("metrics are open to anyone on %s", Address(*for_metrics.getsockname()[:2]))
         http = replace(settings.http, port=listener.getsockname()[1])
         log.info("listening: gRPC on %s, HTTP on %s%s", address, http, f", socket {path}" if path else "")
@@ -122,6 +127,21 @@ async def serve(
             await asyncio.sleep(_ARRIVAL_SECONDS)
         if core.calls:
             log.warning("%d requests were cut off, as drain_seconds ran out", core.calls)
+
+
+async def _serve_http(core: Core, gate: Gate, listener: socket.socket, is_for_metrics: bool) -> None:
+    """aiohttp waits for the first caller, as it takes 7 MiB that a daemon with only gRPC callers can save."""
+    loop, called = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(listener, called.set)
+    try:
+        await called.wait()
+    finally:
+        loop.remove_reader(listener)
+    await asyncio.to_thread(importlib.import_module, "edged.api.http")
+    from edged.api.http import serving_http
+
+    async with serving_http(core, gate, listener, is_for_metrics):
+        await loop.create_future()
 
 
 def _listen(address: Address, flag: str) -> socket.socket:
