@@ -7,6 +7,7 @@ models over each other under load, with a truncated, half-filled or corrupt file
 
 import asyncio
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -73,19 +74,21 @@ def _from_start_to_load(model: str, config: str, seconds: float) -> Iterator[Pea
 def _large_files() -> Iterator[tuple[str, bytes]]:
     """The sample in large flat pixels, so that sixteen fit a small queue and all meet at the decoder."""
     photo = Image.open(SAMPLE).resize(_LARGE, Image.Resampling.NEAREST)
-    yield "JPEG", encoded(photo)
-    yield "progressive JPEG", encoded(photo, progressive=True)
+    yield "JPEG", encoded(photo, quality=30, optimize=True)
+    yield "progressive JPEG", encoded(photo, quality=30, progressive=True)
     yield "PNG", encoded(photo, "PNG")
     photo.putalpha(250)
     yield "PNG with alpha", encoded(photo, "PNG")
 
 
 def _large_pictures(config: str, misses: list[str]) -> Iterator[Peak]:
-    def classify(file: bytes) -> None:
+    def classify(kind: str, file: bytes) -> None:
         with ThreadPoolExecutor(_AT_ONCE) as callers:
-            labels = {classes[0].label for classes in callers.map(client.classify, [file] * _AT_ONCE)}
-        if labels != {expected}:
-            misses.append(f"a large picture of {expected} was taken for {labels}")
+            calls = [callers.submit(client.classify, file) for _ in range(_AT_ONCE)]
+        answers = Counter(str(call.exception() or call.result()[0].label) for call in calls)
+        misses.extend(
+            f"{n} of the {kind} files got: {text}" for text, n in answers.items() if text != expected
+        )
 
     with _cold_start(str(MODELS / "mobilenet_v2_uint8.tflite"), config) as daemon:
         daemon.wait_until_ready()
@@ -94,7 +97,7 @@ def _large_pictures(config: str, misses: list[str]) -> Iterator[Peak]:
             for kind, file in _large_files():
                 yield (
                     f"{_AT_ONCE} × 50 MP {kind} of {len(file) / MIB:.1f} MiB",
-                    _peak(daemon, partial(classify, file)),
+                    _peak(daemon, partial(classify, kind, file)),
                 )
 
 

@@ -31,7 +31,7 @@ _CLIENTS, _IMAGES_IN_FLIGHT = 4, 256
 def main(network: str, engine: str, config: str, seconds: float) -> None:
     def rows(model: Path) -> Iterator[Cells]:
         for name, toml in _SETTINGS.items():
-            settings = {name: f'normalize = "imagenet"\n{toml}'}
+            settings = {name: f'normalize = "imagenet"\nscores = "logits"\n{toml}'}
             with serving(model, settings, f'engines = ["{engine}"]\n{config}') as daemon:
                 yield from ([name, images, *_measure(daemon, images, seconds)] for images in (1, 16))
 

@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import time
+import tomllib
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -82,9 +83,11 @@ def new_home() -> Iterator[Path]:
 
 
 def add_model(home: Path, name: str, source: Path, settings: str = "") -> Path:
-    """A link to the file, with these settings and its own, apart from a file of labels."""
+    """A link to the file, with these settings, and its own settings and labels."""
     (path := home / "models" / f"{name}{source.suffix}").symlink_to(source.resolve())
     own = toml.read_text().splitlines() if (toml := source.with_suffix(".toml")).exists() else []
+    if labels := tomllib.loads("\n".join(own)).get("labels"):
+        path.with_suffix(".txt").write_text((source.parent / labels).read_text())
     lines = [settings, *(line for line in own if not line.startswith("labels"))]
     path.with_suffix(".toml").write_text("\n".join(lines))
     return path
