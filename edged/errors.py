@@ -1,6 +1,9 @@
 """The errors that users see. Each says what was found, what was expected and what to do next."""
 
 import errno
+from collections.abc import Sequence
+
+from edged.text import listed
 
 # These say something about a file, and hold until the file changes.
 _LASTING: set[int | None] = {
@@ -86,6 +89,15 @@ class FaultError(CrashError):
 
 class EngineError(EdgedError):
     """An engine gave an answer that cannot be right."""
+
+
+def no_default_model(task: str, able: Sequence[str], names: Sequence[str]) -> NotFoundError:
+    """For a request that names no model, when none of the models or several can do its task."""
+    if able:
+        return NotFoundError(f"no model was named, and several can {task}; name one of {listed(able)}")
+    if names:
+        return NotFoundError(f"no model can {task}; `edged models NAME` says why for each of {listed(names)}")
+    return NotFoundError("the daemon serves no model; add one to its model folder")
 
 
 def is_transient(error: BaseException | None) -> bool:

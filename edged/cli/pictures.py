@@ -17,6 +17,7 @@ from edged.cli.pipeline import in_order
 from edged.cli.report import Format, Report
 from edged.cli.sources import Item, files
 from edged.client import Client, Frame, Picture, RequestError, Result
+from edged.errors import no_default_model
 from edged.frames import DAMAGED_PICTURE
 from edged.protos import v1
 from edged.text import printable
@@ -96,8 +97,17 @@ def ask_all(
 
 def _model(client: Client, task: str, shared: Shared) -> v1.ModelStatus:
     """The one that is named, or else the only one that can do the task."""
-    able = [] if shared.model else [each for each in client.models(shared.timeout) if task in each.tasks]
-    return able[0] if len(able) == 1 else client.model(shared.model, shared.timeout)
+    if shared.model:
+        return client.model(shared.model, shared.timeout)
+    statuses = client.models(shared.timeout)
+    able = [each for each in statuses if task in each.tasks]
+    try:
+        return able[0] if len(able) == 1 else client.model("", shared.timeout)
+    except RequestError as error:
+        if error.code != "NOT_FOUND":
+            raise
+        # GetModel is not told the task, so its own message would be about Predict.
+        raise no_default_model(task, [s.name for s in able], [s.name for s in statuses]) from error
 
 
 def _plan(

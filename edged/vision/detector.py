@@ -88,7 +88,8 @@ class Detector:
         advice = (
             nearest(word, self._by_label)
             if self._by_label
-            else f"give an index below {self.classes or MAX_LABELS}"
+            else f"it has no labels at all, so give an index below {self.classes or MAX_LABELS}, "
+            "or put a label file beside the model"
         )
         raise InvalidArgumentError(f"the model has no label {quoted(label)}; {advice}")
 

@@ -91,7 +91,7 @@ def test_threshold_maximum_and_filter(client, options, labels):
     ("options", "message"),
     [
         ({"labels": ["bleu"]}, "INVALID_ARGUMENT: the model has no label 'bleu'; did you mean 'blue'?"),
-        ({"labels": ["3"], "model": "crop"}, "give an index below 3"),
+        ({"labels": ["3"], "model": "crop"}, "no labels at all, so give an index below 3, or put a label"),
         ({"threshold": 50}, "INVALID_ARGUMENT: threshold is 50; expected a score from 0 to 1"),
         ({"threshold": float("nan")}, "threshold is nan"),
         (

@@ -201,7 +201,7 @@ def test_unknown_outputs_and_signatures(client):
     )
 
 
-@pytest.mark.parametrize("name", ["", "color", "../colours", "猫\n" * 10_000], ids=lambda name: name[:10])
+@pytest.mark.parametrize("name", ["color", "../colours", "猫\n" * 10_000], ids=lambda name: name[:10])
 def test_an_unknown_model_lists_the_known_ones(client, name):
     for text in (refusal(client.classify, RED, model=name), refusal(client.model, name)):
         assert text.startswith("NOT_FOUND")

@@ -44,6 +44,14 @@ def test_a_bad_file_is_reported_and_the_rest_carry_on(served, tmp_path):
     assert result.returncode == 1
 
 
+def test_a_task_that_no_model_can_do_is_named(command):
+    result = command("pose", "red.png")
+    assert result.exit_code == 1
+    assert result.output.startswith(
+        "Error: no model can pose; `edged models NAME` says why for each of 'bare'"
+    )
+
+
 def test_labels_and_file_names_stay_text(command, tmp_path):
     name = os.fsdecode(b"[red]\x1b[H\n\xff.png")
     (tmp_path / "red.png").rename(tmp_path / name)
@@ -58,7 +66,7 @@ def test_labels_and_file_names_stay_text(command, tmp_path):
 @pytest.mark.parametrize(
     ("options", "status", "message"),
     [
-        ((), 1, "Error: no model was named; the models are 'bare', 'colours'"),
+        ((), 1, "Error: no model was named, and several can classify; name one of 'colours', 'odd'"),
         (("--model", "bare"), 1, "Error: model 'bare' cannot take pictures"),
         (("--top", "0"), 2, "Invalid value for '--top'"),
         (("--timeout", "0"), 2, "Invalid value for '--timeout'"),

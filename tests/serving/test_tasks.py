@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tritonclient.grpc as triton
 
-from edged.client import RequestError
+from tests.api.served import refusal
 from tests.daemon import Daemon
 from tests.models import colour_model, picture, save
 from tests.plugins import PYTHONPATH
@@ -52,8 +52,12 @@ def test_an_unnamed_request_goes_to_the_only_model_that_can_do_its_task(daemon):
     assert client.classify(red)[0].label == "red"
     assert client.detect(red, threshold=0) == client.detect(red, threshold=0, model="boxes")
     assert [each.value[0].label for each in client.classify_stream([red])] == ["red"]
-    with pytest.raises(RequestError, match="no model was named"):
-        client.predict(red)
+    assert refusal(client.predict, red) == (
+        "NOT_FOUND: no model was named, and several can predict; name one of 'boxes', 'colours'"
+    )
+    assert refusal(client.pose, red) == (
+        "NOT_FOUND: no model can pose; `edged models NAME` says why for each of 'boxes', 'colours'"
+    )
 
     image = triton.InferInput("image", [1], "BYTES")
     image.set_data_from_numpy(np.array([red], object))

@@ -2,7 +2,14 @@
 
 from typing import Literal
 
-from edged.errors import EdgedError, ModelError, NotFoundError, UnavailableError, is_transient
+from edged.errors import (
+    EdgedError,
+    ModelError,
+    NotFoundError,
+    UnavailableError,
+    is_transient,
+    no_default_model,
+)
 from edged.serving.models.model import ServedModel
 from edged.serving.pool.pool import Pool
 from edged.text import listed, quoted
@@ -35,7 +42,7 @@ class Repository:
             return only[0]
         if loading:
             raise UnavailableError(f"no model was named, and {listed(loading)} did not finish loading yet")
-        raise NotFoundError(f"no model was named; the models are {listed(known)}")
+        raise no_default_model(task, able, self.names())
 
     def find(self, name: str, version: str = "") -> ServedModel:
         """By the name that `resolve` gave."""
