@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+from PIL import Image
 
 from edged.zoo.networks import seeded
 from emulation import user
@@ -62,6 +63,8 @@ def test_the_stock_wheels_crash_is_a_line_in_the_status(zybo, picture):
 @pytest.mark.parametrize(("name", "size"), [("inception_v3", 96), ("resnet50", 64)])
 def test_large_networks_fit_in_a_gigabyte(zybo, picture, name, size, tmp_path):
     """All their weights, on a small input: at full size, one trial takes over a quarter of an hour here."""
+    # Seeded scores lie close together, so the board and the host must not each resize in their own way.
+    Image.open(picture).resize((size, size)).save(picture := tmp_path / "small.png")
     toml = 'normalize = "imagenet"\nscores = "logits"'
     check_daemon(
         zybo(12), picture, save(tmp_path / "large.tflite", seeded(name, size=size), toml), tolerance=0.05
