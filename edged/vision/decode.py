@@ -4,6 +4,7 @@ import math
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -142,6 +143,7 @@ def check_size(size: Size, max_pixels: float) -> None:
         raise ResourceExhaustedError(f"the picture has {size[0]:,} × {size[1]:,} pixels; {limit}")
 
 
+@lru_cache(16)  # it is asked twice for each picture, and a camera's pictures are all alike
 def _cut(stored: Size, orientation: int, view: View) -> _Cut:
     (recipe, region, _), is_sideways = view, orientation in _SIDEWAYS
     framing = Framing.of(stored[::-1] if is_sideways else stored, recipe, region)

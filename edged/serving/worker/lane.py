@@ -156,24 +156,22 @@ class Runners:
             return time.perf_counter() - start
         seconds, first = time.perf_counter() - start, 0
         outputs = Outputs(arrays, size, self._entry, self._recipe, None)
+        # A tensor can hold anything, but no picture makes a sound model give NaN.
+        has_nan = not isinstance(rows[0][1], list) and _has_nan(arrays)
         for number, group in groupby(rows, itemgetter(0)):
             own = [row for _, row in group]
             if isinstance(found := findings[number], list):
                 try:
                     part = outputs if size == 1 else outputs.part(first, len(own))
-                    found += self._read(items[number].query, part, own[0])
+                    if has_nan and _has_nan(part.arrays):
+                        raise EngineError(f"{self._load.placement.title} gave NaN for this picture")
+                    if not isinstance(own[0], list):
+                        part = Outputs(*part[:-1], framing_of(own[0]))
+                    found += items[number].query.read(part)
                 except EdgedError as error:
                     findings[number] = type(error)(str(error))
             first += len(own)
         return seconds
-
-    def _read(self, query: Query, outputs: Outputs, row: Row) -> list[Any]:
-        if isinstance(row, list):
-            return query.read(outputs)
-        # A tensor can hold anything, but no picture makes a sound model give NaN.
-        if any(each.dtype.kind == "f" and each.size and np.isnan(each.max()) for each in outputs.arrays):
-            raise EngineError(f"{self._load.placement.title} gave NaN for this picture")
-        return query.read(Outputs(*outputs[:-1], framing_of(row)))
 
     def _infer(self, rows: list[tuple[int, Row]], size: int, batch: _Batch) -> list[Array]:
         number, first = rows[0]
@@ -221,6 +219,10 @@ class Runners:
             else:
                 for values, target in zip(column, runner.input(index).reshape(size, -1), strict=False):
                     target[...] = values.reshape(-1)
+
+
+def _has_nan(arrays: list[Array]) -> bool:
+    return any(each.dtype.kind == "f" and each.size and np.isnan(each.max()) for each in arrays)
 
 
 def _rows(item: Item) -> list[Row]:
