@@ -127,7 +127,10 @@ class OpenclEngine(Engine):
         found = _named(driver.find_devices(self._options.library))
         wanted = self._options.device
         if not wanted:
-            return found
+            from edged.engines.opencl.gpu import is_cpu
+
+            # Beside a GPU, a device that is the CPU would only take the cores that feed it.
+            return {name: device for name, device in found.items() if not is_cpu(device)} or found
         if wanted.isdecimal():
             names = [name for index, name in enumerate(found) if index == int(wanted)]
         else:

@@ -70,6 +70,13 @@ def test_a_cpu_is_used_only_on_request(engine):
     assert all(device.on_request for device in engine.devices() if "PoCL" in device.identity)
 
 
+def test_beside_a_gpu_a_cpu_is_used_only_if_the_option_names_it(engine):
+    as_gpu = "from edged.engines.opencl import gpu; gpu.is_cpu = lambda device: 'basic' not in device.name"
+    devices = {"POCL_DEVICES": "pthread basic"}
+    assert "pthread" not in (found := devices_found({}, as_gpu, **devices)) and "basic" in found
+    assert "pthread" in devices_found({"device": "pthread"}, as_gpu, **devices)
+
+
 def test_equal_devices_get_different_names(engine):
     assert "#2'" in devices_found({}, POCL_DEVICES="pthread pthread")
 
