@@ -42,7 +42,7 @@ def _best(line: Line, form: str) -> str:
 
 
 def _against_plain(run: Run) -> Iterator[list[str]]:
-    yield ["Against the plain server", "Its code", EDGED, "Plain", "Lead", "Required"]
+    yield ["Against the plain server", "Its code", EDGED, "Plain", "Lead", "Goal"]
     lines = {line.row: line for line in run.lines}
     for row, form, required in _REQUIRED:
         if (line := lines.get(row)) and (plain := f"plain-{form}") in line.rounds:
