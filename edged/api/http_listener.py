@@ -66,7 +66,9 @@ class Connection(web.RequestHandler, asyncio.BufferedProtocol):
         self._renew()
 
     def abort(self) -> None:
-        self._wire.abort()
+        # Python 3.11.2, as in Debian 12, fails on a TLS connection that was closed twice. That one ends anyway.
+        with suppress(AttributeError):
+            self._wire.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
