@@ -83,6 +83,6 @@ def test_unknown_scaling_is_never_guessed(client):
     assert output.numpy().sum() == pytest.approx(1, abs=1e-3)
 
 
-@pytest.mark.parametrize(("name", "task"), [("ssd_mobilenet_v1", "Detect"), ("deeplabv3", "Predict")])
+@pytest.mark.parametrize(("name", "task"), [("ssd_mobilenet_v1", "detect"), ("deeplabv3", "segment")])
 def test_detectors_and_segmenters_do_not_classify(client, name, task):
-    assert refusal(client.classify, shared("images/scenes/pets.jpg"), model=name).endswith(f"use {task}")
+    assert f"It can: {task}" in refusal(client.classify, shared("images/scenes/pets.jpg"), model=name)
