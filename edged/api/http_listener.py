@@ -66,7 +66,7 @@ class Connection(web.RequestHandler, asyncio.BufferedProtocol):
         self._renew()
 
     def abort(self) -> None:
-        # Python 3.11.2, as in Debian 12, fails on a TLS connection that was closed twice. That one ends anyway.
+        # Debian 12's Python fails on a TLS connection that was closed twice, which ends anyway.
         with suppress(AttributeError):
             self._wire.abort()
 
