@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import resource
 import sys
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -91,6 +92,8 @@ def _sharing_weights(program: Program, threads: int) -> Runner | None:
     library, path, read = _library(), program.path, program.read
     if _PACKAGE != "ai_edge_litert" or not HAS_MEMFD or not path or path.stat().st_size < _WORTH_SHARING:
         return None
+    if resource.getrlimit(resource.RLIMIT_FSIZE)[0] != resource.RLIM_INFINITY:
+        return None  # the cache is a file in memory, and XNNPACK aborts if it cannot write all of it
     version = re.findall(r"\d+", importlib.import_module(_PACKAGE).__version__)
     if tuple(map(int, version)) < _FIRST_TO_SHARE:
         return None

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import resource
 from dataclasses import replace
 from pathlib import Path
 
@@ -83,3 +84,13 @@ def test_real_models_give_exactly_the_interpreters_answer(name, monkeypatch):
     assert isinstance(runner, tflite.TfliteRunner) == (name == "mnist_lstm")
     for found, expected in zip(run(runner, inputs), run(tflite.TfliteRunner(source, 1), inputs), strict=True):
         np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_a_limit_on_the_size_of_files_does_not_abort_the_process(tmp_path):
+    source, before = saved(tmp_path / "m.tflite", scaler(2)), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, before[1]))
+    try:
+        runner = litert().load(source)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    np.testing.assert_array_equal(run(runner, [ROW])[0], 2 * ROW)
