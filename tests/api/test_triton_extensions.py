@@ -60,7 +60,8 @@ def test_statistics_count_requests_rows_and_time(client):
     assert after.execution_count > before.execution_count and after.last_inference > 1e12
     assert after.inference_stats.success.count - before.inference_stats.success.count == 1
     assert after.inference_stats.fail.count - before.inference_stats.fail.count == 1
-    assert after.inference_stats.success.ns > after.inference_stats.compute_infer.ns > 0
+    assert after.inference_stats.success.ns > before.inference_stats.success.ns
+    assert after.inference_stats.compute_infer.ns > before.inference_stats.compute_infer.ns
     assert {"double", "colours"} < {each.name for each in client.get_inference_statistics().model_stats}
 
 
