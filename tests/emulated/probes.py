@@ -25,7 +25,11 @@ from tests.support import ROOT
 
 _PATIENCE = 1500  # seconds
 # The optional libraries, which the roots lack, and the only modules that may need them.
-_EXTRAS = {"pyopencl": "edged.engines.opencl.", "tensorflow": "edged.convert."}
+_EXTRAS = {
+    "ai_edge_litert": "edged.engines.tflite_sharing",
+    "pyopencl": "edged.engines.opencl.",
+    "tensorflow": "edged.convert.",
+}
 
 
 def warnings_after_opening_tflite():
